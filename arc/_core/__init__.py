@@ -1,0 +1,1 @@
+"""Records, events, settings and protocols. Nothing here imports the rest of Arc."""

@@ -1,0 +1,96 @@
+"""The one event stream. `episode_id` is None for the orchestrator's own events."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from arc._core.records import Episode, RunResult
+from arc._core.usage import Tokens
+
+
+@dataclass(kw_only=True, slots=True)
+class BaseEvent:
+    task_id: str = ""
+    episode_id: str | None = None
+
+
+@dataclass(kw_only=True, slots=True)
+class TextDelta(BaseEvent):
+    type: Literal["text_delta"] = "text_delta"
+    text: str
+    restart: bool = False  # a retry said something else: drop this step's earlier text
+
+
+@dataclass(kw_only=True, slots=True)
+class StepStart(BaseEvent):
+    type: Literal["step_start"] = "step_start"
+    step: int
+    model: str
+
+
+@dataclass(kw_only=True, slots=True)
+class StepEnd(BaseEvent):
+    type: Literal["step_end"] = "step_end"
+    step: int
+    model: str
+    stop_reason: str
+    usage: Tokens
+
+
+@dataclass(kw_only=True, slots=True)
+class ToolStart(BaseEvent):
+    type: Literal["tool_start"] = "tool_start"
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass(kw_only=True, slots=True)
+class ToolEnd(BaseEvent):
+    type: Literal["tool_end"] = "tool_end"
+    call_id: str
+    name: str
+    output: str
+    is_error: bool
+
+
+@dataclass(kw_only=True, slots=True)
+class ThreadStart(BaseEvent):
+    type: Literal["thread_start"] = "thread_start"
+    index: int
+    action: str
+    tier: str
+    model: str
+
+
+@dataclass(kw_only=True, slots=True)
+class ThreadEnd(BaseEvent):
+    type: Literal["thread_end"] = "thread_end"
+    episode: Episode
+
+
+@dataclass(kw_only=True, slots=True)
+class InputNeeded(BaseEvent):
+    type: Literal["input_needed"] = "input_needed"
+    request_id: str
+    kind: Literal["question", "approval"]
+    question: str
+    options: list[str]
+
+
+@dataclass(kw_only=True, slots=True)
+class Done(BaseEvent):
+    type: Literal["done"] = "done"
+    result: RunResult
+
+
+Event = (
+    TextDelta
+    | StepStart
+    | StepEnd
+    | ToolStart
+    | ToolEnd
+    | ThreadStart
+    | ThreadEnd
+    | InputNeeded
+    | Done
+)

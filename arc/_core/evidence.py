@@ -1,0 +1,33 @@
+"""What tools observe while they work. A model's claims never go in here."""
+
+from pydantic import BaseModel
+
+from arc._core.records import Artifact
+
+
+class Evidence(BaseModel):
+    """Paths are relative to the workspace, with forward slashes."""
+
+    read: list[str] = []
+    modified: list[str] = []
+    hashes: dict[str, str] = {}  # SHA-256 as last seen
+    artifacts: dict[str, Artifact] = {}
+    warnings: list[str] = []
+    exit_code: int | None = None
+
+    def saw(self, path: str, sha256: str) -> None:
+        if path not in self.read:
+            self.read.append(path)
+        self.hashes[path] = sha256
+
+    def changed(self, path: str, sha256: str | None) -> None:
+        """`sha256` is None for a file that was deleted."""
+        self.modified.append(path)
+        self.hashes[path] = sha256 or ""
+
+    def absorb(self, later: "Evidence") -> None:
+        self.read = list(dict.fromkeys(self.read + later.read))
+        self.modified = list(dict.fromkeys(self.modified + later.modified))
+        self.warnings = list(dict.fromkeys(self.warnings + later.warnings))
+        self.hashes.update(later.hashes)
+        self.artifacts.update(later.artifacts)

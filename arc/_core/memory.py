@@ -1,0 +1,34 @@
+"""What orchestration asks of memory, and what memory asks of a search index."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from arc._core.records import Hit, HitKind, LongTermMemory
+
+
+class SearchIndex(Protocol):
+    """Derived from one store: each search first catches up with it."""
+
+    async def search(
+        self, scope: str, query: str, limit: int, kinds: Sequence[HitKind]
+    ) -> list[Hit]: ...
+
+    async def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Notes:
+    """Recalled notes, worded for a model. `text` is empty when nothing matched."""
+
+    text: str
+    ids: list[str]
+
+
+class Recollection(Protocol):
+    """One scope's memory, as a running task uses it."""
+
+    async def notes(self, query: str, tokens: int, skip_ids: Sequence[str] = ()) -> Notes: ...
+
+    async def keep(self, text: str, *, task_id: str, session_id: str) -> LongTermMemory:
+        """Store what the orchestrator asked to remember. Repeating it changes nothing."""

@@ -1,0 +1,92 @@
+"""What the rest of Arc asks of a model. Content blocks have the Messages API's shape."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+from pydantic_core import to_json
+
+from arc._core.usage import Charge, Tokens
+
+Block = dict[str, Any]
+TIERS = ("fast", "medium", "strong")
+
+
+def text_block(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
+def text_of(content: str | Sequence[Block]) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(block["text"] for block in content if block["type"] == "text")
+
+
+@dataclass(frozen=True)
+class Message:
+    """Never changed once made, so it is encoded once however often it is sent."""
+
+    role: Literal["user", "assistant"]
+    content: list[Block]
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"role": self.role, "content": self.content}
+
+    @cached_property
+    def encoded(self) -> bytes:
+        return to_json(self.as_dict())
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    tier: str  # the model id again, when it was named by id
+    model: str
+
+
+@dataclass(frozen=True)
+class ModelRequest:
+    model: str  # a tier or a model id
+    system: str
+    messages: Sequence[Message]
+    max_tokens: int
+    tools: Sequence[dict[str, Any]] = ()
+    output_schema: dict[str, Any] | None = None
+    cache: bool = True  # off for a request whose prefix will not be sent again
+
+
+@dataclass(frozen=True)
+class ModelReply:
+    """`content` is safe to append to the history, and may be empty.
+
+    It holds tool calls only when `stop_reason` is "tool_use".
+    """
+
+    content: list[Block]
+    stop_reason: str
+    model: str
+    usage: Tokens
+    refusal: str | None = None  # the category, when the model refused
+
+
+class Meter(Protocol):
+    """The bill that a request goes on."""
+
+    @property
+    def payer(self) -> str: ...
+
+    def charge(self, charge: Charge) -> None: ...
+
+
+# Receives text as it streams. The flag says to drop what an earlier attempt had streamed.
+TextListener = Callable[[str, bool], None]
+
+
+class Models(Protocol):
+    def resolve(self, name: str) -> ModelChoice:
+        """Raises ConfigError, listing the tiers, for a name that is no tier or model id."""
+
+    async def ask(
+        self, request: ModelRequest, meter: Meter, on_text: TextListener | None = None
+    ) -> ModelReply:
+        """Retries what may pass. Raises ModelError, or Suspended when credit has run out."""

@@ -1,0 +1,175 @@
+"""What Arc stores and returns."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, computed_field, model_validator
+
+from arc._core.text import new_id
+from arc._core.usage import Tokens, Usage
+
+FORMAT_VERSION = 1
+
+EpisodeStatus = Literal["completed", "incomplete", "failed", "timed_out", "step_limit", "cancelled"]
+RunStatus = Literal["completed", "failed", "paused", "cancelled"]
+HitKind = Literal["episode", "memo", "memory"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def _in_utc(time: datetime) -> datetime:
+    return time.replace(tzinfo=UTC) if time.tzinfo is None else time.astimezone(UTC)
+
+
+Time = Annotated[datetime, AfterValidator(_in_utc)]
+
+
+class Record(BaseModel):
+    """Anything kept in a store."""
+
+    id: str
+    scope: str = "default"
+    created_at: Time = Field(default_factory=now)
+
+
+class Artifact(BaseModel):
+    """A file that a thread delivered, as found on disk. `path` is relative to the workspace."""
+
+    path: str
+    size: int
+    sha256: str
+
+
+class ToolCall(BaseModel):
+    """One tool call, as the tool path saw it."""
+
+    name: str
+    id: str = ""
+    arguments: str = ""  # shortened; the trace has them whole
+    is_error: bool = False
+    exit_code: int | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_a_bare_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class Episode(Record):
+    """How one thread ended. The model wrote `summary`; Arc observed the rest."""
+
+    id: str = Field(default_factory=lambda: new_id("ep"))
+    task_id: str = ""
+    session_id: str = ""
+    index: int = 0
+    action: str = ""
+    summary: str
+    status: EpisodeStatus = "completed"
+    error: str | None = None
+    tool_calls: list[ToolCall] = []
+    files_read: list[str] = []
+    files_modified: list[str] = []
+    file_hashes: dict[str, str] = {}  # SHA-256 of each file as the thread last saw it
+    artifacts: list[Artifact] = []
+    warnings: list[str] = []
+    model: str = ""
+    tier: str = ""
+    steps: int = 0
+    usage: Tokens = Field(default_factory=Tokens)
+    duration_ms: int = 0
+    parent_episode_ids: list[str] = []
+    recalled_ids: list[str] = []  # notes that the task was shown, so not its own findings
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def success(self) -> bool:
+        return self.status == "completed"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_success_for_status(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value.get("success") is False:
+            return {"status": "failed", **value}
+        return value
+
+
+class EpisodeTrace(BaseModel):
+    """A thread's whole conversation. `ttl` is in seconds; None keeps it."""
+
+    episode_id: str
+    messages: list[dict[str, Any]]
+    created_at: Time = Field(default_factory=now)
+    ttl: float | None = None
+
+
+class SessionMemo(Record):
+    """The findings of one task in a session."""
+
+    id: str = Field(default_factory=lambda: new_id("memo"))
+    session_id: str = ""
+    task_id: str = ""
+    content: str
+    source_episode_ids: list[str] = []
+
+
+class LongTermMemory(Record):
+    """One thing worth knowing in later sessions, and where it came from."""
+
+    id: str = Field(default_factory=lambda: new_id("mem"))
+    content: str
+    category: str = "fact"
+    source_memo_ids: list[str] = []
+    source_episode_ids: list[str] = []
+    superseded_by: str | None = None
+    updated_at: Time = Field(default_factory=now)
+
+
+class Hit(BaseModel):
+    """A search result. A higher score is a better match."""
+
+    kind: HitKind
+    id: str
+    text: str
+    score: float
+    created_at: Time
+    source_ids: list[str] = []
+
+
+class Task(Record):
+    """One prompt and what became of it."""
+
+    session_id: str
+    prompt: str
+    status: RunStatus | Literal["running"] = "running"
+    model: str = ""
+    attempt: int = 1  # goes up with each resume
+    text: str = ""
+    output: Any = None
+    error: str | None = None
+    reason: str | None = None
+    updated_at: Time = Field(default_factory=now)
+
+
+class Job(Record):
+    """A task's pending consolidation. It may run once nobody holds the task."""
+
+    task_id: str
+    attempts: int = 0
+    error: str | None = None
+
+
+class RunResult(BaseModel):
+    """How a task ended, or why it paused."""
+
+    task_id: str
+    session_id: str
+    status: RunStatus
+    text: str = ""
+    output: Any = None
+    episodes: list[Episode] = []
+    artifacts: list[Artifact] = []
+    usage: Usage = Field(default_factory=Usage)
+    error: str | None = None
+    reason: str | None = None

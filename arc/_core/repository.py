@@ -1,0 +1,133 @@
+"""Typed access to one scope of a store."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from pydantic_core import from_json, to_json
+
+from arc._core.records import (
+    Episode,
+    EpisodeTrace,
+    Job,
+    LongTermMemory,
+    Record,
+    SessionMemo,
+    Task,
+    now,
+)
+from arc._core.store import Append, Delete, DropLog, ExpireLog, Lease, Put, Row, Store, Write
+from arc._core.transcript import Transcript
+from arc._core.usage import Charge, Usage
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Table(Generic[R]):
+    """The records of one kind. `put` and `remove` build writes for `Repository.commit`."""
+
+    store: Store
+    scope: str
+    kind: str
+    record_type: type[R]
+    keys: tuple[str, ...] = ()
+    order: Callable[[R], float] = lambda record: record.created_at.timestamp()
+
+    def put(self, record: R, if_revision: int | None = None) -> Put:
+        if record.scope != self.scope:
+            record = record.model_copy(update={"scope": self.scope})
+        keys = {key: str(getattr(record, key)) for key in self.keys}
+        data = to_json(record, exclude_defaults=True)
+        return Put(self.kind, record.id, data, keys, self.order(record), if_revision)
+
+    def remove(self, record_id: str) -> Delete:
+        return Delete(self.kind, record_id)
+
+    def parse(self, row: Row) -> R:
+        return self.record_type.model_validate_json(row.data or b"")
+
+    async def add(self, *records: R) -> None:
+        await self.store.commit(self.scope, [self.put(record) for record in records])
+
+    async def get(self, record_id: str) -> R | None:
+        return next(iter(await self.get_many([record_id])), None)
+
+    async def get_many(self, ids: Sequence[str]) -> list[R]:
+        return [self.parse(row) for row in await self.store.get(self.scope, self.kind, ids)]
+
+    async def where(self, key: str, value: str) -> list[R]:
+        rows = await self.store.find(self.scope, self.kind, (key, value))
+        return [self.parse(row) for row in rows]
+
+    async def all(self) -> list[R]:
+        return [self.parse(row) for row in await self.store.find(self.scope, self.kind)]
+
+    async def recent(self, limit: int) -> list[R]:
+        rows = await self.store.find(self.scope, self.kind, limit=limit, reverse=True)
+        return [self.parse(row) for row in rows]
+
+
+def thread_log(episode_id: str) -> str:
+    return f"thread:{episode_id}"
+
+
+def session_log(session_id: str) -> str:
+    return f"session:{session_id}"
+
+
+def bill_log(task_id: str) -> str:
+    return f"bill:{task_id}"
+
+
+class Repository:
+    """Everything above the backends reads and writes through this, so through one scope."""
+
+    def __init__(self, store: Store, scope: str) -> None:
+        self.store = store
+        self.scope = scope
+        self.tasks = Table(store, scope, "task", Task, ("session_id", "status"))
+        self.episodes = Table(store, scope, "episode", Episode, ("task_id", "session_id"))
+        self.memos = Table(store, scope, "memo", SessionMemo, ("task_id", "session_id"))
+        self.memories = Table(store, scope, "memory", LongTermMemory, ("category",))
+        self.jobs = Table(store, scope, "job", Job)
+
+    async def commit(self, writes: Sequence[Write], fence: Lease | None = None) -> None:
+        await self.store.commit(self.scope, writes, fence)
+
+    async def entries(self, log: str, start: int = 0) -> list[dict[str, Any]]:
+        return [from_json(entry) for entry in await self.store.read(self.scope, log, start)]
+
+    async def episodes_of(self, task_id: str) -> list[Episode]:
+        """A task's episodes in dispatch order."""
+        return sorted(await self.episodes.where("task_id", task_id), key=lambda e: e.index)
+
+    async def usage(self, task_id: str) -> Usage:
+        entries = await self.entries(bill_log(task_id))
+        return Usage.of(Charge.model_validate(entry) for entry in entries)
+
+    async def trace(self, episode_id: str) -> EpisodeTrace | None:
+        """A view of the thread's journal, as the model saw it. Mask it before showing it."""
+        entries = await self.entries(thread_log(episode_id))
+        if not entries:
+            return None
+        messages = [message.as_dict() for message in Transcript.of(entries).full_history]
+        opening = entries[0]
+        return EpisodeTrace(
+            episode_id=episode_id, messages=messages, created_at=opening["at"], ttl=opening["ttl"]
+        )
+
+    def put_trace(self, trace: EpisodeTrace) -> list[Write]:
+        """The writes that store a trace made elsewhere."""
+        log, at = thread_log(trace.episode_id), trace.created_at.timestamp()
+        entry = {"type": "history", "at": at, "ttl": trace.ttl, "messages": trace.messages}
+        writes: list[Write] = [DropLog(log), Append(log, to_json(entry))]
+        return writes if trace.ttl is None else [*writes, ExpireLog(log, at + trace.ttl)]
+
+    async def evict_traces(self, before: datetime | None = None) -> int:
+        """Remove traces past their `ttl` and, if asked, those of episodes older than `before`."""
+        if before is not None:
+            old = [e for e in await self.episodes.all() if e.created_at < before]
+            await self.commit([ExpireLog(thread_log(episode.id), 0) for episode in old])
+        return await self.store.evict(self.scope, now().timestamp())

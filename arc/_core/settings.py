@@ -1,0 +1,123 @@
+"""Every setting, in one model. Keywords beat `ARC_*` variables, which beat `arc.toml`."""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
+from pydantic_core import from_json
+
+from arc._core.errors import ConfigError
+from arc._core.text import did_you_mean
+from arc._core.usage import Price
+
+CONFIG_FILE = "arc.toml"
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    model: str = "strong"
+    thread_model: str = "medium"
+    model_map: dict[str, str] = {}
+    prices: dict[str, Price] = {}
+    max_tokens: PositiveInt = 32_000
+    max_retries: NonNegativeInt = 6
+    api_key: SecretStr | None = None
+    base_url: str | None = None
+    client: Any = None
+
+    max_concurrency: PositiveInt = 8
+    max_turns: PositiveInt = 50
+    thread_max_steps: PositiveInt = 40
+    thread_timeout: Seconds = 900
+    command_timeout: Seconds = 300
+    max_tool_output: Annotated[int, Field(ge=500)] = 30_000
+    compressor: Literal["template", "llm"] = "template"
+    system_prompt: str = ""
+
+    workspace: Path = Path()
+    output_dir: Path = Path("outputs")
+    store: Any = ".arc"
+    scope: Name = "default"
+    recall_tokens: NonNegativeInt = 2_000
+    trace_ttl: Seconds | None = 30 * 24 * 3600
+
+    permissions: Literal["ask", "allow"] = "ask"
+    secrets: list[SecretStr] = []
+    builtin_tools: list[str] | None = None
+    thread_tools: Sequence[Any] = ()
+    orchestrator_tools: Sequence[Any] = ()
+    tool_provider: Any = None
+    ask_user: Callable[..., Any] | None = None
+    tell_user: Callable[..., Any] | None = None
+
+
+def load_settings(keywords: Mapping[str, Any]) -> Settings:
+    """Merge the three sources. Paths come back absolute."""
+    _refuse_unknown(keywords, "")
+    given = {**_from_environment(), **keywords}
+    workspace = Path(given.pop("workspace", None) or ".").expanduser().resolve()
+    if not workspace.is_dir():
+        raise ConfigError(f"The workspace {workspace} is not a folder.")
+    try:
+        settings = Settings(**{**_from_file(workspace / CONFIG_FILE), **given})
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise ConfigError(f"Wrong setting. {'; '.join(problems)}.") from None
+    output_dir = (workspace / settings.output_dir.expanduser()).resolve()
+    return settings.model_copy(update={"workspace": workspace, "output_dir": output_dir})
+
+
+def _refuse_unknown(values: Mapping[str, Any], place: str) -> None:
+    for key in values:
+        if key not in Settings.model_fields:
+            hint = did_you_mean(key, Settings.model_fields)
+            raise ConfigError(f"Unknown setting {key!r}{place}.{hint}")
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read {path}: {error}.") from None
+    _refuse_unknown(values, f" in {path}")
+    if "workspace" in values:
+        raise ConfigError(f"{path} cannot set 'workspace': its own folder is the workspace.")
+    return values
+
+
+def _from_environment() -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for variable, value in os.environ.items():
+        if not variable.startswith("ARC_") or not value:
+            continue
+        key = variable.removeprefix("ARC_").lower()
+        if key in Settings.model_fields:
+            values[key] = _parse_variable(variable, value)
+        # Other programs use this prefix too, so only a near miss counts as a typo.
+        elif near := difflib.get_close_matches(key, Settings.model_fields, n=1, cutoff=0.85):
+            raise ConfigError(f"Unknown setting {variable}. Did you mean ARC_{near[0].upper()}?")
+    return values
+
+
+def _parse_variable(variable: str, value: str) -> Any:
+    try:
+        return from_json(value) if value[0] in "[{" else value
+    except ValueError as error:
+        raise ConfigError(f"{variable} is not valid JSON: {error}.") from None

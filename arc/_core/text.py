@@ -1,0 +1,41 @@
+"""Small text helpers that every layer shares."""
+
+import difflib
+import hashlib
+import secrets
+from collections.abc import Iterable
+
+CHARS_PER_TOKEN = 4
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(8)}"
+
+
+def derived_id(prefix: str, *parts: str) -> str:
+    """An id that a repeat of the same work arrives at again."""
+    digest = hashlib.sha256(repr(parts).encode()).hexdigest()
+    return f"{prefix}_{digest[:16]}"
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the first `limit` characters, and mark the cut."""
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}… [cut: {len(text) - limit:,} more characters]"
+
+
+def one_line(text: str, limit: int) -> str:
+    line = " ".join(text[: limit * 4].split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def well_formed(text: str) -> str:
+    """Replace lone surrogates, which neither JSON parsers nor the API accept."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A suggestion to append to an error, or nothing."""
+    nearest = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

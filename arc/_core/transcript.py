@@ -1,0 +1,146 @@
+"""A conversation's state, as the fold of its journal entries.
+
+The running loop and a resumed one both get their state from `apply`, so they cannot disagree.
+
+| entry | meaning |
+|---|---|
+| `turn` | a task or a thread begins; the counters start again |
+| `setup` | the system prompt and tools from here on |
+| `history` | these messages replace what the model sees |
+| `user` | blocks for the next user message; a `notice` names the kind of nudge |
+| `reply` | the model answered |
+| `tool_start`, `tool_result` | a call is about to have its effect; it has finished |
+| `end` | the turn is over |
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from arc._core.evidence import Evidence
+from arc._core.models import Block, Message, text_of
+
+Entry = dict[str, Any]
+_THINKING = ("thinking", "redacted_thinking")
+
+
+@dataclass
+class Turn:
+    """What has happened since the latest `turn` entry."""
+
+    id: str = ""
+    steps: int = 0
+    cut_offs: int = 0  # in a row
+    stop_reason: str = ""  # of the latest reply, until something answers it
+    model: str = ""
+    texts: list[str] = field(default_factory=list)
+    notices: Counter[str] = field(default_factory=Counter)
+    calls: list[tuple[Block, Entry]] = field(default_factory=list)
+    evidence: Evidence = field(default_factory=Evidence)
+    ending: Entry | None = None
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.system = ""
+        self.tools: list[dict[str, Any]] = []
+        self.turn = Turn()
+        self.recalled_ids: list[str] = []
+        self.started: set[str] = set()
+        self._sent: list[Message] = []
+        self._replaced: list[Message] = []
+        self._calls: dict[str, Block] = {}  # those of the latest reply
+        self._results: dict[str, Block] = {}
+        self._unsent: list[Block] = []
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> "Transcript":
+        transcript = cls()
+        for entry in entries:
+            transcript.apply(entry)
+        return transcript
+
+    @property
+    def open_calls(self) -> list[Block]:
+        """The latest reply's calls that have no result yet."""
+        return [call for call_id, call in self._calls.items() if call_id not in self._results]
+
+    @property
+    def messages(self) -> list[Message]:
+        """What the model sees next: valid for the API once no call is open."""
+        return [*self._sent, *self._next_message()]
+
+    @property
+    def full_history(self) -> list[Message]:
+        return [*self._replaced, *self.messages]
+
+    def apply(self, entry: Entry) -> None:
+        match entry["type"]:
+            case "turn":
+                self.turn = Turn(entry["id"])
+            case "setup":
+                self.system, self.tools = entry["system"], entry["tools"]
+                self._sent = _without_thinking(self._sent)
+            case "history":
+                self._replace_history(entry)
+            case "user":
+                self._add_user_blocks(entry)
+            case "reply":
+                self._add_reply(entry)
+            case "tool_start":
+                self.started.add(entry["id"])
+            case "tool_result":
+                self._add_result(entry)
+            case "end":
+                self.turn.ending = entry
+
+    def _next_message(self) -> list[Message]:
+        # Results go first, in the order of the calls, however they finished.
+        results = [self._results[call_id] for call_id in self._calls if call_id in self._results]
+        blocks = results + self._unsent
+        return [Message("user", blocks)] if blocks else []
+
+    def _start_afresh(self, sent: list[Message]) -> None:
+        self._sent = sent
+        self._calls, self._results, self._unsent, self.started = {}, {}, [], set()
+
+    def _replace_history(self, entry: Entry) -> None:
+        self._replaced += self.messages
+        self._start_afresh([Message(m["role"], m["content"]) for m in entry["messages"]])
+        self.recalled_ids = []
+
+    def _add_user_blocks(self, entry: Entry) -> None:
+        self._unsent += entry["content"]
+        self.recalled_ids += entry.get("recalled_ids", [])
+        self.turn.stop_reason = ""
+        if "notice" in entry:
+            self.turn.notices[entry["notice"]] += 1
+
+    def _add_reply(self, entry: Entry) -> None:
+        content, turn = entry["content"], self.turn
+        if content:
+            self._start_afresh([*self.messages, Message("assistant", content)])
+            self._calls = {block["id"]: block for block in content if block["type"] == "tool_use"}
+        turn.steps += 1
+        turn.model, turn.stop_reason = entry["model"], entry["stop_reason"]
+        turn.cut_offs = turn.cut_offs + 1 if turn.stop_reason == "max_tokens" else 0
+        turn.texts.append(text_of(content))
+
+    def _add_result(self, entry: Entry) -> None:
+        block = {"type": "tool_result", "tool_use_id": entry["id"], "content": entry["content"]}
+        if entry.get("is_error"):
+            block["is_error"] = True
+        self._results[entry["id"]] = block
+        self.turn.calls.append((self._calls[entry["id"]], entry))
+        if "evidence" in entry:
+            self.turn.evidence.absorb(Evidence.model_validate(entry["evidence"]))
+
+
+def _without_thinking(messages: list[Message]) -> list[Message]:
+    """A thinking block is signed over all that precedes it, so it cannot survive a change."""
+    kept = [
+        Message(message.role, [b for b in message.content if b["type"] not in _THINKING])
+        for message in messages
+    ]
+    return [message for message in kept if message.content]

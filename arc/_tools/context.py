@@ -1,0 +1,47 @@
+"""What a tool, or a provider of tools, is told about where it runs."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from arc._core.evidence import Evidence
+from arc._core.records import Episode
+
+
+@dataclass
+class ThreadContext:
+    """One thread, or the orchestrator, whose `episode_id` is None."""
+
+    task_id: str
+    session_id: str
+    scope: str
+    workspace: Path
+    caller: Any = None
+    episode_id: str | None = None
+    action: str = ""
+    context_episodes: Sequence[Episode] = ()
+    evidence: Evidence = field(default_factory=Evidence)  # of all its finished calls
+    environment: list[str] = field(default_factory=list)  # lines for its first message
+    cleanups: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+
+
+@dataclass
+class ToolContext:
+    """One call. A tool receives it by declaring a parameter of this type."""
+
+    thread: ThreadContext
+    call_id: str
+    evidence: Evidence = field(default_factory=Evidence)  # what this call observed
+
+
+@runtime_checkable
+class ToolProvider(Protocol):
+    """Supplies a thread's tools, in place of the local ones."""
+
+    def tools(self, thread: ThreadContext) -> Sequence[Any] | Awaitable[Sequence[Any]]:
+        """Called as a thread starts or resumes; returns functions or `Tool`s.
+
+        It may add to `thread.environment`, and to `thread.cleanups`, which run however the
+        thread stops.
+        """
