@@ -39,7 +39,7 @@ class Table(Generic[R]):
         if record.scope != self.scope:
             record = record.model_copy(update={"scope": self.scope})
         keys = {key: str(getattr(record, key)) for key in self.keys}
-        data = to_json(record, exclude_defaults=True)
+        data = to_json(record)
         return Put(self.kind, record.id, data, keys, self.order(record), if_revision)
 
     def remove(self, record_id: str) -> Delete:
