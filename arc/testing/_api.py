@@ -58,11 +58,11 @@ class MessagesApi:
 
     def _application(self) -> web.Application:
         @web.middleware
-        async def guard(http: web.Request, handler: Handler) -> web.StreamResponse:
+        async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
             try:
-                if not (http.headers.get("authorization") or http.headers.get("x-api-key")):
+                if not (request.headers.get("authorization") or request.headers.get("x-api-key")):
                     raise Rejection("An API key is required.", 401)
-                return await handler(http)
+                return await handler(request)
             except web.HTTPClientError as error:
                 return _wire.error_response(Fault.status(error.status, error.text))
             except Rejection as rejection:
@@ -100,9 +100,9 @@ class MessagesApi:
         self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
         try:
             return await self._answer(http, request, prefix, quote)
-        except Rejection:
+        except (Rejection, asyncio.CancelledError):
             raise
-        except Exception as error:
+        except BaseException as error:  # `pytest.fail` raises something other than an Exception.
             raise Rejection(f"The script failed on {request!r}: {error!r}") from error
         finally:
             self._in_flight -= 1

@@ -23,7 +23,7 @@ class _Shape:
 
 
 _USER, _ASSISTANT = ("user",), ("assistant",)
-_CALL = {"id": str, "name": str, "input": dict}
+_CALL: dict[str, type] = {"id": str, "name": str, "input": dict}
 _SHAPES = {
     "text": _Shape(("user", "assistant", "system"), {"text": str}, ("cache_control", "citations")),
     "image": _Shape(_USER, {"source": dict}, ("cache_control", "transformations")),

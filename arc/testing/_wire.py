@@ -64,7 +64,7 @@ def _ends_in_cut_call(message: Json) -> bool:
 def _events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
     so_far = {**usage, "output_tokens": min(usage["output_tokens"], 1), "server_tool_use": None}
-    opening = {**message, "content": [], "stop_reason": None, "usage": so_far}
+    opening: Json = {**message, "content": [], "stop_reason": None, "usage": so_far}
     yield {"type": "message_start", "message": opening}
     yield {"type": "ping"}
     cut_at = len(message["content"]) - 1 if _ends_in_cut_call(message) else None
