@@ -1,0 +1,1 @@
+"""The tools that work on this machine: files and a shell."""

@@ -1,0 +1,154 @@
+"""The folder that a task works in, and the rules about which of its files a tool may touch."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from operator import attrgetter
+from pathlib import Path
+
+from arc._core.errors import ToolError
+from arc._core.records import Artifact
+from arc._core.settings import CONFIG_FILE
+from arc._tools.local.listing import render_listing
+from arc._tools.local.names import printable, unescaped
+
+_SKIPPED_FOLDERS = frozenset(
+    {".git", ".hg", ".svn", ".bzr", ".jj", ".arc"}
+    | {".venv", ".tox", ".nox", ".pixi", ".direnv", "node_modules"}
+    | {"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".ipynb_checkpoints"}
+)
+_ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
+_PARTIAL_WRITE = re.compile(r"\.arc-[0-9a-f]{16}\.tmp")
+
+
+def sha256_of(path: str | os.PathLike[str]) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Workspace:
+    """Every method may touch the disk, so call it from a worker thread."""
+
+    def __init__(self, root: Path, output_dir: Path, store_folder: Path | None) -> None:
+        self.root = _real(root)
+        self.output_dir = _real(self.root / output_dir)
+        self.store_folder = _real(self.root / store_folder) if store_folder else None
+        # A store in a folder above the workspace must not hide the workspace itself.
+        above = self.store_folder in self.root.parents
+        self._store_prefix = _folded(self.store_folder) if self.store_folder and not above else None
+        self._root_prefix = str(self.root).rstrip(os.sep) + os.sep
+
+    def resolve(self, path: str | os.PathLike[str], *, write: bool = False) -> Path:
+        """The real location of `path`, if a tool may use it. It need not exist."""
+        shown = printable(os.fspath(path))
+        try:
+            named = self._named(os.fspath(path))
+            real = _real(named)
+        except (OSError, ValueError) as error:
+            raise ToolError(f"{shown} is not a usable path: {error}.") from None
+        if not (real.is_relative_to(self.root) or real.is_relative_to(self.output_dir)):
+            raise ToolError(
+                f"{shown} is outside the workspace (links are followed). "
+                f"Use a path inside {printable(str(self.root))}."
+            )
+        if self._in_store(real):
+            raise ToolError(f"{shown} is in Arc's own store, which file tools cannot use.")
+        if write and (self._is_protected(named) or self._is_protected(real)):
+            raise ToolError(
+                f"{shown} is protected: tools cannot write {CONFIG_FILE} or into .git. "
+                "Report the change you wanted, so that the user can make it."
+            )
+        return real
+
+    def relative(self, path: str | os.PathLike[str]) -> str:
+        """The name that models and records use. `resolve` turns it back into the path."""
+        return printable(os.fspath(path).removeprefix(self._root_prefix).replace(os.sep, "/"))
+
+    def walk(self, start: Path | None = None) -> Iterator[os.DirEntry[str]]:
+        """The regular files under `start`: each folder's own, by name, then its subfolders'."""
+        top = str(start or self.root)
+        pending = [top]
+        while pending:
+            folder = pending.pop()
+            files, folders = self.children(folder, chosen=folder == top)
+            yield from files
+            pending.extend(entry.path for entry in reversed(folders))
+
+    def children(
+        self, folder: str, *, chosen: bool = False
+    ) -> tuple[list[os.DirEntry[str]], list[os.DirEntry[str]]]:
+        """The files and folders worth showing. An environment is empty unless it was `chosen`."""
+        try:
+            with os.scandir(folder) as scan:
+                entries = sorted(scan, key=attrgetter("name"))
+        except OSError:
+            return [], []
+        if not chosen and any(entry.name in _ENVIRONMENT_MARKS for entry in entries):
+            return [], []
+        files, folders = [], []
+        for entry in entries:
+            # Links to folders are not followed: what they may lead to is walked anyway.
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name not in _SKIPPED_FOLDERS and not self._in_store(entry.path):
+                    folders.append(entry)
+            elif self._is_usable_file(entry):
+                files.append(entry)
+        return files, folders
+
+    def listing(self, max_chars: int) -> str:
+        """An overview of the files, shallowest first, in at most `max_chars` characters."""
+        root = str(self.root)
+        return render_listing(
+            root, lambda folder: self.children(folder, chosen=folder == root), max_chars
+        )
+
+    def describe(self, path: str | os.PathLike[str]) -> Artifact | None:
+        """None unless `path` is a readable regular file that a tool may use."""
+        try:
+            real = self.resolve(path)
+            if not real.is_file():
+                return None
+            size = real.stat().st_size
+            return Artifact(path=self.relative(real), size=size, sha256=sha256_of(real))
+        except (ToolError, OSError):
+            return None
+
+    def _named(self, path: str) -> Path:
+        literal = self.root / (os.path.expanduser(path) if path[:2] == "~/" else path)  # noqa: PTH111
+        if "\\x" in path and not os.path.lexists(literal):
+            return self.root / unescaped(path)
+        return literal
+
+    def _in_store(self, path: str | Path) -> bool:
+        return self._store_prefix is not None and _folded(path).startswith(self._store_prefix)
+
+    def _is_protected(self, path: Path) -> bool:
+        base = next((b for b in (self.root, self.output_dir) if path.is_relative_to(b)), None)
+        names = {part.casefold() for part in (path.relative_to(base) if base else path).parts}
+        if names & {CONFIG_FILE, ".git"}:
+            return True
+        # Either may itself be a link to something with an innocent name.
+        targets = (_folded(_real(self.root / name)) for name in (CONFIG_FILE, ".git"))
+        return _folded(path).startswith(tuple(targets))
+
+    def _is_usable_file(self, entry: os.DirEntry[str]) -> bool:
+        try:
+            if entry.is_symlink():
+                self.resolve(entry.path)
+            return entry.is_file() and not _PARTIAL_WRITE.fullmatch(entry.name)
+        except (ToolError, OSError):
+            return False
+
+
+def _real(path: Path) -> Path:
+    real = Path(os.path.realpath(path))
+    # At a loop of links, realpath gives up and leaves the rest of the path unresolved.
+    if Path(os.path.realpath(real)) != real:
+        raise OSError("its links form a loop")
+    return real
+
+
+def _folded(path: str | Path) -> str:
+    """For prefix tests that also hold where the file system ignores letter case."""
+    return os.fspath(path).casefold().rstrip(os.sep) + os.sep
