@@ -46,6 +46,7 @@ class Settings(BaseModel):
     thread_timeout: Seconds = 900
     command_timeout: Seconds = 300
     max_tool_output: Annotated[int, Field(ge=500)] = 30_000
+    encodings: Annotated[list[str], Field(min_length=1)] = ["utf_8", "utf_16", "cp1252"]
     compressor: Literal["template", "llm"] = "template"
     system_prompt: str = ""
 
