@@ -1,0 +1,119 @@
+"""Cuts a long tool result down, and keeps the whole of it where `Read` can page it."""
+
+import hashlib
+import os
+import re
+import shutil
+import stat
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+SCHEME = "arc-output://"
+MAX_KEPT = 70_000_000  # characters of one result; above the most that a command returns
+LINE_WIDTH = 1_000
+STALE_SECONDS = 7 * 24 * 3600
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Overflow:
+    """Its methods touch the disk only for text over the limit; call those off the event loop."""
+
+    def __init__(self) -> None:
+        self._swept = False
+
+    def cap(self, task_id: str, call_id: str, text: str, limit: int) -> str:
+        """`text` must already be masked, since it is written to disk."""
+        if len(text) <= limit:
+            return text
+        name = call_id if _NAME.fullmatch(call_id) else _digest(call_id)
+        try:
+            lines = self._keep(task_id, name, text)
+        except OSError as error:
+            rest = f"The rest could not be kept ({error.strerror}); ask for less at a time."
+        else:
+            rest = f"To see more, Read {SCHEME}{name} ({lines:,} lines) with offset and limit."
+            if len(text) > MAX_KEPT:
+                rest += f" It holds the first and last {MAX_KEPT // 2:,} characters."
+        notice = f"\n[Cut here: the output has {len(text):,} characters. {rest}]\n"
+        return _ends(text, max(limit - len(notice), 0), notice)[:limit]
+
+    def locate(self, task_id: str, path: str) -> Path | None:
+        """The file behind a path that `cap` showed to this task, if it is still kept."""
+        name = path.removeprefix(SCHEME)
+        if name == path or not _NAME.fullmatch(name):
+            return None
+        file = _root() / _digest(task_id) / name
+        return file if _is_private(_root()) and file.is_file() else None
+
+    def discard(self, task_id: str) -> None:
+        if _is_private(_root()):
+            shutil.rmtree(_root() / _digest(task_id), ignore_errors=True)
+
+    def _keep(self, task_id: str, name: str, text: str) -> int:
+        root = _root()
+        root.mkdir(mode=0o700, exist_ok=True)
+        if not _is_private(root):
+            raise PermissionError(0, "Arc's temporary folder is not private to this user")
+        if not self._swept:
+            self._swept = True
+            _sweep(root)
+        folder = root / _digest(task_id)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if len(text) > MAX_KEPT:
+            text = _ends(text, MAX_KEPT, f"\n[{len(text) - MAX_KEPT:,} characters not kept]\n")
+        lines = 0
+        try:
+            with (folder / name).open("w", encoding="utf-8", errors="replace", newline="") as file:
+                for piece in _wrapped(text):
+                    file.write(piece)
+                    lines += piece.count("\n")
+        except OSError:
+            (folder / name).unlink(missing_ok=True)
+            raise
+        return lines
+
+
+def _ends(text: str, size: int, between: str) -> str:
+    return text[: size - size // 2] + between + text[len(text) - size // 2 :]
+
+
+def _wrapped(text: str) -> Iterator[str]:
+    """Runs of whole lines, none longer than `LINE_WIDTH`."""
+    start = 0
+    while start < len(text):
+        if end := text.rfind("\n", start, start + LINE_WIDTH + 1) + 1:
+            yield text[start:end]
+        else:
+            end = start + LINE_WIDTH
+            yield text[start:end] + "\n"
+        start = end
+
+
+def _root() -> Path:
+    return Path(tempfile.gettempdir()) / f"arc-output-{os.getuid()}"
+
+
+def _is_private(folder: Path) -> bool:
+    """The temporary folder is shared, so someone else may have taken the name first."""
+    try:
+        status = folder.lstat()
+    except OSError:
+        return False
+    owned = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+    return owned and not status.st_mode & 0o077
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+
+
+def _sweep(root: Path) -> None:
+    """Remove what tasks that never ended have left behind."""
+    for folder in root.iterdir():
+        with suppress(OSError):
+            if folder.lstat().st_mtime < time.time() - STALE_SECONDS:
+                shutil.rmtree(folder)
