@@ -1,0 +1,138 @@
+"""The Bash tool."""
+
+import asyncio
+import errno
+import os
+import platform
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from arc._core.errors import ToolError
+from arc._core.settings import Settings
+from arc._tools.context import ToolContext
+from arc._tools.local.changes import watch_changes
+from arc._tools.local.process import Outcome, run_process
+from arc._tools.local.workspace import Workspace
+from arc._tools.secrets import MIN_FOUND_LENGTH, Masker, contains_mask
+from arc._tools.tool import ToolOutput, tool
+
+_PROVIDER_KEYS = frozenset(
+    {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"}
+    | {"ANTHROPIC_FOUNDRY_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "OPENAI_API_KEY", "E2B_API_KEY"}
+    | {"ARC_API_KEY", "ARC_SECRETS"}
+)
+_LIBRARIES = (
+    *("pandas", "polars", "numpy", "scipy", "sklearn", "statsmodels", "duckdb", "pyarrow"),
+    *("matplotlib", "seaborn", "plotly", "PIL", "openpyxl", "xlrd", "xlsxwriter", "docx", "pptx"),
+    *("pypdf", "pdfplumber", "fitz", "reportlab", "bs4", "lxml", "yaml", "requests"),
+)
+_PROBE = (
+    "import sys; sys.path = [p for p in sys.path if p]\n"  # a folder of data is not a library
+    "from importlib.util import find_spec\n"
+    "print(sys.version.split()[0], *filter(find_spec, sys.argv[1:]))"
+)
+
+
+class Shell:
+    def __init__(self, workspace: Workspace, settings: Settings, masker: Masker) -> None:
+        self._workspace = workspace
+        self._timeout = settings.command_timeout
+        self._environment = _environment(settings, masker)
+        self._bash = shutil.which("bash") or "/bin/sh"
+        self._python = shutil.which("python", path=self._environment["PATH"])
+        self._prelude = ""
+        if not self._python:
+            # Arc's interpreter goes by another name. On one line, so line numbers stay true.
+            self._python = sys.executable
+            self._prelude = f'python() {{ {shlex.quote(sys.executable)} "$@"; }}; '
+        self._description: asyncio.Task[str] | None = None
+
+    @tool(name="Bash", needs_approval=True)
+    async def bash(
+        self,
+        context: ToolContext,
+        command: str,
+        timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None,
+    ) -> ToolOutput:
+        """Run a bash command in the workspace; returns its output and exit code.
+
+        Each call is a new shell with no input: `cd` and variables do not carry over, and
+        background processes are killed when it ends. `timeout` is in seconds. Long output is
+        cut, so print only what you need.
+        """
+        if contains_mask(command):
+            raise ToolError(
+                "The command contains a mask, which is not the secret itself and would damage "
+                "any file it reached. Have the command read the value from its file or variable."
+            )
+        timeout = timeout or self._timeout
+        hint = f"{command}\n{context.thread.action}"
+        async with watch_changes(self._workspace, context.evidence, hint):
+            outcome = await self._run([self._bash, "-c", self._prelude + command], timeout)
+            context.evidence.exit_code = outcome.exit_code
+        status = (
+            f"[The command timed out after {timeout:g} s and was killed.]"
+            if outcome.timed_out
+            else f"[exit code {outcome.exit_code}]"
+        )
+        gap = "\n" if outcome.output[-1:] not in ("", "\n") else ""
+        return ToolOutput(f"{outcome.output}{gap}{status}", is_error=outcome.exit_code != 0)
+
+    async def describe_environment(self) -> str:
+        """What a model needs to know to write a command that works the first time."""
+        known = self._description
+        if known is None or known.cancelled():
+            known = self._description = asyncio.create_task(self._describe())
+        return known.result() if known.done() else await asyncio.shield(known)
+
+    async def _describe(self) -> str:
+        system = f"Commands run on {platform.system().replace('Darwin', 'macOS')}."
+        try:
+            probe = await self._run([str(self._python), "-c", _PROBE, *_LIBRARIES], timeout=10)
+        except ToolError:
+            probe = None
+        if probe is None or probe.exit_code != 0 or not probe.output.strip():
+            return f"{system} `python` ({self._python}) does not start."
+        version, *found = probe.output.strip().splitlines()[-1].split()
+        return (
+            f"{system} `python` is {self._python}, version {version}.\n"
+            f"Its data and document libraries: {', '.join(found) or 'none of the common ones'}."
+        )
+
+    async def _run(self, argv: list[str], timeout: float) -> Outcome:
+        try:
+            return await run_process(
+                argv, cwd=self._workspace.root, env=self._environment, timeout=timeout
+            )
+        except ValueError as error:
+            raise ToolError(f"The command cannot run: {error}. Use an escape for it.") from None
+        except OSError as error:
+            if error.errno == errno.E2BIG:
+                raise ToolError("The command is too long. Write it to a file; run that.") from None
+            raise ToolError(f"The command could not start: {error}.") from None
+
+
+def _environment(settings: Settings, masker: Masker) -> dict[str, str]:
+    """The user's variables, less Arc's own credentials under whatever name."""
+    keys = [getattr(settings.client, name, None) for name in ("api_key", "auth_token")]
+    keys.append(settings.api_key and settings.api_key.get_secret_value())
+    keys += map(os.environ.get, _PROVIDER_KEYS)
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in _PROVIDER_KEYS
+        and not (len(value) >= MIN_FOUND_LENGTH and value in keys)
+        and not (name.startswith(("ARC_", "ANTHROPIC_")) and masker.mask(value) != value)
+    }
+    path, own = environment.get("PATH", os.defpath), str(Path(sys.executable).parent)
+    if sys.prefix != sys.base_prefix:
+        path = own + os.pathsep + path
+    elif not shutil.which("python", path=path):
+        path += os.pathsep + own
+    # Unbuffered, so that output keeps its order and survives a timeout. No plot opens a window.
+    return {**environment, "PATH": path, "PYTHONUNBUFFERED": "1", "MPLBACKEND": "Agg"}
