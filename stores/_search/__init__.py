@@ -1,0 +1,1 @@
+"""Search over episodes, memos and memories, derived from a store."""

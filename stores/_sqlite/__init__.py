@@ -1,0 +1,1 @@
+"""The SQLite backend, and the database plumbing that the search index shares."""

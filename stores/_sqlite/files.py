@@ -1,0 +1,117 @@
+"""Opening and closing a database file that other processes use too, and saying what went wrong."""
+
+import contextlib
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from arc._core.errors import StoreError
+
+BUSY_SECONDS = 30.0
+
+# Closing any descriptor of a file drops the whole process's locks on it, so no thread may connect
+# while another is creating the file.
+_creation = threading.Lock()
+
+_CAUSES = {
+    sqlite3.SQLITE_FULL: "the disk is full. Free some space and try again",
+    sqlite3.SQLITE_BUSY: (
+        f"another process has kept it locked for {BUSY_SECONDS:.0f} seconds. "
+        "Try again when that process has finished"
+    ),
+    sqlite3.SQLITE_READONLY: "it is read-only. Check its permissions, or choose another folder",
+    sqlite3.SQLITE_CANTOPEN: "it cannot be opened. Check that it is a file you may write to",
+    sqlite3.SQLITE_IOERR: "the disk refused a read or write. Check its free space and quota",
+}
+
+
+@dataclass(frozen=True)
+class DatabaseFile:
+    """`prepare` checks or creates the schema. Without a `path` the database is in memory."""
+
+    path: Path | None
+    title: str
+    if_damaged: str
+    prepare: Callable[[sqlite3.Connection], None]
+    page_size: int = 4096
+
+    def exists(self) -> bool:
+        """Unlike `Path.exists`, this raises when the folder is unusable."""
+        if self.path is None:
+            return False
+        try:
+            self.path.stat()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def open(self) -> sqlite3.Connection:
+        with _creation:
+            if self.path is not None and not self.exists():
+                _create(self.path)
+        db = sqlite3.connect(self.path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None)
+        try:
+            db.execute(f"PRAGMA page_size = {self.page_size}")
+            db.execute("PRAGMA secure_delete = ON")
+            db.execute("PRAGMA temp_store = MEMORY")
+            db.execute("PRAGMA synchronous = NORMAL")
+            db.execute(f"PRAGMA wal_autocheckpoint = {2**21 // self.page_size}")
+            self.prepare(db)  # before the switch, so that a file it refuses stays untouched
+            _switch_to_wal(db)
+        except BaseException:
+            db.close()
+            raise
+        return db
+
+    def close(self, db: sqlite3.Connection) -> None:
+        # A checkpoint only tidies up: what is committed is safe in the log if it cannot run.
+        with contextlib.closing(db), contextlib.suppress(sqlite3.Error):
+            db.execute("PRAGMA busy_timeout = 100")
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def explain(self, error: Exception) -> StoreError:
+        code = _code(error)
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            cause = f"the file is damaged or is not a database. {self.if_damaged}"
+        elif code in _CAUSES:
+            cause = _CAUSES[code]
+        elif isinstance(error, NotADirectoryError | FileExistsError):
+            cause = "part of that path is not a folder. Choose another folder"
+        elif isinstance(error, OSError):
+            cause = f"{error.strerror or error}. Fix that, or choose another folder"
+        elif isinstance(error, UnicodeError):
+            cause = "a name or id is not valid Unicode. Choose another"
+        else:
+            cause = str(error)
+        failure = StoreError(f"Cannot use the {self.title} at {self.path or 'memory://'}: {cause}.")
+        failure.__cause__ = error
+        return failure
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def _create(path: Path) -> None:
+    folder = path.parent
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not any(folder.iterdir()):  # in a folder with the user's files, `*` would hide those too
+        (folder / ".gitignore").write_text("*\n")
+    with contextlib.suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+
+
+def _switch_to_wal(db: sqlite3.Connection) -> None:
+    """SQLite does not wait for the lock that this needs, so wait here."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)

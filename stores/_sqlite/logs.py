@@ -1,0 +1,57 @@
+"""Logs in SQL.
+
+An entry's address is its log's number times 2**32 plus its position. A log is then one range of
+the table, and an append has no index to update.
+"""
+
+import time
+from sqlite3 import Connection
+
+_SPAN = 2**32
+_IN_LOG = f"address < (number + 1) * {_SPAN} AND address >= number * {_SPAN}"
+_LAST_ADDRESS = (
+    f"SELECT (SELECT max(address) FROM entries WHERE {_IN_LOG}) "
+    "FROM logs WHERE scope = ? AND name = ?"
+)
+
+
+def append(db: Connection, scope: str, log: str, entry: bytes) -> None:
+    last = db.execute(_LAST_ADDRESS, (scope, log)).fetchone()
+    if last:
+        address = last[0] + 1
+    else:
+        created = db.execute("INSERT INTO logs (scope, name) VALUES (?, ?)", (scope, log))
+        address = (created.lastrowid or 0) * _SPAN
+    db.execute("INSERT INTO entries VALUES (?, ?)", (address, entry))
+
+
+def read(db: Connection, scope: str, log: str, start: int) -> list[bytes]:
+    rows = db.execute(
+        f"SELECT data FROM logs JOIN entries ON {_IN_LOG} + ? "
+        "WHERE scope = ? AND name = ? AND (expires IS NULL OR expires > ?) ORDER BY address",
+        (max(start, 0), scope, log, time.time()),
+    )
+    return [data for (data,) in rows]
+
+
+def expire(db: Connection, scope: str, log: str, at: float) -> None:
+    db.execute("UPDATE logs SET expires = ? WHERE scope = ? AND name = ?", (at, scope, log))
+
+
+def drop(db: Connection, scope: str, log: str) -> None:
+    _remove(db, "scope = ? AND name = ?", (scope, log))
+
+
+def evict(db: Connection, scope: str, now: float) -> int:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        return _remove(db, "scope = ? AND expires <= ?", (scope, now))
+
+
+def _remove(db: Connection, condition: str, values: tuple[object, ...]) -> int:
+    found = db.execute(f"SELECT number FROM logs WHERE {condition}", values).fetchall()
+    for (number,) in found:
+        span = (number * _SPAN, (number + 1) * _SPAN)
+        db.execute("DELETE FROM entries WHERE address >= ? AND address < ?", span)
+        db.execute("DELETE FROM logs WHERE number = ?", (number,))
+    return len(found)

@@ -1,0 +1,102 @@
+"""The default store: one SQLite file that several processes may share."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from sqlite3 import Connection
+
+from arc._core.store import Append, Delete, DropLog, ExpireLog, Lease, Put, Row, Write
+from arc.stores._refusals import lease_lost
+from arc.stores._sqlite import leases, logs, records, schema
+from arc.stores._sqlite.files import DatabaseFile
+from arc.stores._sqlite.worker import Worker
+
+
+class SQLiteStore:
+    """Keeps everything in `arc.db` inside `folder`. The first write creates both."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        path = self.folder / "arc.db"
+        file = DatabaseFile(
+            path,
+            title="store",
+            if_damaged="Restore it from a backup, or move the folder away to start afresh",
+            prepare=functools.partial(schema.prepare, path),
+            page_size=schema.PAGE_SIZE,
+        )
+        self._worker = Worker(file, owner=self)
+
+    def __repr__(self) -> str:
+        return f"SQLiteStore({str(self.folder)!r})"
+
+    async def identity(self) -> str:
+        return await self._worker.run(_identity)
+
+    async def commit(self, scope: str, writes: Sequence[Write], fence: Lease | None = None) -> None:
+        if writes or fence:
+            await self._worker.run(_commit, scope, tuple(writes), fence)
+
+    async def get(self, scope: str, kind: str, ids: Sequence[str]) -> list[Row]:
+        return await self._worker.run(records.get, scope, kind, tuple(ids), if_absent=[])
+
+    async def find(
+        self,
+        scope: str,
+        kind: str,
+        key: tuple[str, str] | None = None,
+        *,
+        limit: int | None = None,
+        reverse: bool = False,
+    ) -> list[Row]:
+        return await self._worker.run(records.find, scope, kind, key, limit, reverse, if_absent=[])
+
+    async def changes(self, scope: str, kinds: Sequence[str], after: int, limit: int) -> list[Row]:
+        distinct = tuple(set(kinds))
+        return await self._worker.run(records.changes, scope, distinct, after, limit, if_absent=[])
+
+    async def read(self, scope: str, log: str, start: int = 0) -> list[bytes]:
+        return await self._worker.run(logs.read, scope, log, start, if_absent=[])
+
+    async def evict(self, scope: str, now: float) -> int:
+        return await self._worker.run(logs.evict, scope, now, if_absent=0)
+
+    async def acquire(
+        self, scope: str, name: str, owner: str, ttl: float, replacing: Lease | None = None
+    ) -> Lease | None:
+        return await self._worker.run(leases.acquire, scope, name, owner, ttl, replacing)
+
+    async def renew(self, lease: Lease, ttl: float) -> bool:
+        return await self._worker.run(leases.renew, lease, ttl, if_absent=False)
+
+    async def release(self, lease: Lease) -> None:
+        await self._worker.run(leases.release, lease, if_absent=None)
+
+    async def holder(self, scope: str, name: str) -> Lease | None:
+        return await self._worker.run(leases.holder, scope, name, if_absent=None)
+
+    async def close(self) -> None:
+        await self._worker.close()
+
+
+def _identity(db: Connection) -> str:
+    return str(db.execute("SELECT identity FROM store").fetchone()[0])
+
+
+def _commit(db: Connection, scope: str, writes: Sequence[Write], fence: Lease | None) -> None:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        if fence is not None and not leases.holds(db, fence):
+            raise lease_lost(fence)
+        for write in writes:
+            match write:
+                case Append(log, entry):
+                    logs.append(db, scope, log, entry)
+                case Put():
+                    records.put(db, scope, write)
+                case Delete():
+                    records.delete(db, scope, write)
+                case DropLog(log):
+                    logs.drop(db, scope, log)
+                case ExpireLog(log, at):
+                    logs.expire(db, scope, log, at)
