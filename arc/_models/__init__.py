@@ -1,0 +1,1 @@
+"""Model access: tiers, prices, retries and the Anthropic provider."""

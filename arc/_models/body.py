@@ -1,0 +1,65 @@
+"""The bytes of a Messages request. Only messages that carry a cache marker are encoded anew."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from arc._core.errors import ContextOverflowError, ModelError
+from arc._core.models import Block, Message, ModelRequest, text_block
+from arc._models.failures import aside
+from arc._models.repair import THINKING
+
+MAX_BODY_BYTES = 32_000_000
+# From a marker, the API searches this many blocks, its own included, for a cached prefix.
+_LOOKBACK_BLOCKS = 20
+
+
+def request_body(request: ModelRequest, model: str) -> bytes:
+    messages = request.messages
+    marked = _messages_to_mark(messages) if request.cache else ()
+    try:
+        head = to_json(_head(request, model))
+        parts = [
+            Message(m.role, _with_marker(m.content)).encoded if index in marked else m.encoded
+            for index, m in enumerate(messages)
+        ]
+    except PydanticSerializationError as error:
+        raise ModelError(f"The request cannot be sent as JSON{aside(str(error))}.") from None
+    size = len(head) + len(b',"messages":[]') + sum(map(len, parts)) + len(parts)
+    if size > MAX_BODY_BYTES:
+        raise ContextOverflowError(
+            f"The request is {size:,} bytes, over the API's limit of {MAX_BODY_BYTES:,}."
+        )
+    return b'%b,"messages":[%b]}' % (head[:-1], b",".join(parts))
+
+
+def _head(request: ModelRequest, model: str) -> dict[str, Any]:
+    head: dict[str, Any] = {"model": model, "max_tokens": request.max_tokens, "stream": True}
+    if request.tools:
+        head["tools"] = list(request.tools)
+    if request.system.strip():
+        head["system"] = [text_block(request.system)]
+    # Tools come before the system prompt in the cached prefix, so one marker covers both.
+    last = "system" if "system" in head else "tools"
+    if request.cache and last in head:
+        head[last] = _with_marker(head[last])
+    if request.output_schema is not None:
+        head["output_config"] = {"format": {"type": "json_schema", "schema": request.output_schema}}
+    return head
+
+
+def _messages_to_mark(messages: Sequence[Message]) -> tuple[int, ...]:
+    """The latest message, and where the previous request ended if that is out of its reach."""
+    last, added = len(messages) - 1, 0
+    for index in range(last, 0, -1):
+        added += len(messages[index].content)
+        if messages[index].role == "assistant":
+            return (index - 1, last) if added >= _LOOKBACK_BLOCKS else (last,)
+    return (last,)
+
+
+def _with_marker(blocks: list[Block]) -> list[Block]:
+    if not blocks or blocks[-1].get("type") in THINKING:
+        return blocks
+    return [*blocks[:-1], {**blocks[-1], "cache_control": {"type": "ephemeral"}}]

@@ -1,0 +1,78 @@
+"""What a failed attempt means, said in one plain sentence."""
+
+import re
+from dataclasses import dataclass
+
+from arc._core.errors import ContextOverflowError, ModelError, Suspended
+from arc._core.text import one_line, well_formed
+
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "request_too_large": 413,
+    "rate_limit_error": 429,
+    "overloaded_error": 529,
+}
+_NO_CREDIT = re.compile(r"spend_limit_reached|reached your specified|credit balance is too low")
+_OVERFLOW = re.compile(r"prompt is too long|prompt_too_long|exceed context limit")
+
+
+class TransientError(ModelError):
+    """The same request may pass if it is sent again."""
+
+    def __init__(self, problem: str, retry_after: float | None = None) -> None:
+        super().__init__(f"{problem}.")
+        self.problem = problem
+        self.retry_after = retry_after
+
+
+class RetentionError(ModelError):
+    """The model is closed to accounts that do not let the provider keep data for 30 days."""
+
+
+@dataclass(frozen=True)
+class ApiError:
+    """An error as the API reported it, with credentials already taken out of `message`."""
+
+    status: int  # 200 for an error event in a stream
+    type: str
+    code: str
+    message: str
+    retry_after: float | None = None
+
+
+def classify(error: ApiError, model: str) -> ModelError | Suspended:
+    status = _STATUS_OF_TYPE.get(error.type, 500) if error.status == 200 else error.status
+    said = f"{error.code} {error.message}".lower()
+    detail = aside(error.message)
+    if status == 402 or (status in (400, 429) and _NO_CREDIT.search(said)):
+        return Suspended(
+            "credit",
+            f"The Anthropic account is out of credit or at its spend limit{detail}, "
+            "so add credit or raise the limit.",
+        )
+    if status == 413 or (status == 400 and _OVERFLOW.search(said)):
+        return ContextOverflowError(f"The conversation is too long for {model}{detail}.")
+    if status == 400 and "retention" in said:
+        return RetentionError(f"This account's data retention rules out {model}{detail}.")
+    if status in (408, 409, 429) or status >= 500:
+        problems = {429: "is limiting the rate of requests", 529: "is overloaded"}
+        problem = problems.get(status, f"failed with status {status}")
+        return TransientError(f"The Anthropic API {problem}{detail}", error.retry_after)
+    refusals = {
+        401: "rejected the API key, so check ANTHROPIC_API_KEY or the api_key setting",
+        403: f"does not let this key use {model}{detail}",
+        404: f"did not find {model}{detail}, so check the model id and the base URL",
+    }
+    refusal = refusals.get(status, f"refused the request with status {status}{detail}")
+    return ModelError(f"The Anthropic API {refusal}.")
+
+
+def aside(text: str) -> str:
+    """Someone else's words in brackets, flattened to fit inside a sentence of ours."""
+    printable = "".join(c if c.isprintable() else " " for c in well_formed(text[:2000]))
+    line = re.sub(r"[.!?]+ ", "; ", one_line(printable, 300)).rstrip(".!? ")
+    return f" ({line})" if line else ""

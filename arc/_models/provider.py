@@ -1,0 +1,20 @@
+"""What the gateway asks of a provider."""
+
+from typing import Protocol
+
+from arc._core.models import ModelRequest
+from arc._models.fold import Fold
+
+
+class Provider(Protocol):
+    def check_credentials(self) -> None:
+        """Raises ConfigError, saying what to set."""
+
+    async def stream(self, request: ModelRequest, model: str, fold: Fold) -> None:
+        """Make one attempt, adding its events to `fold`.
+
+        Raises TransientError if another attempt may pass, and otherwise ModelError or Suspended.
+        """
+
+    async def close(self) -> None:
+        """Release the running loop's connections. A later request opens new ones."""

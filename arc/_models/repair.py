@@ -1,0 +1,136 @@
+"""Turns whatever a model wrote into content that the API will take back."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic_core import from_json
+
+from arc._core.models import Block, Message
+from arc._core.text import new_id, well_formed
+
+THINKING = ("thinking", "redacted_thinking")
+CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_ID_PREFIXES = {"tool_use": "toolu", "server_tool_use": "srvtoolu"}
+
+
+def repaired(
+    content: list[Block], stop_reason: str, history: Sequence[Message]
+) -> tuple[list[Block], str]:
+    """The content that is safe to append to `history`, and the stop reason that fits it."""
+    if stop_reason == "model_context_window_exceeded":
+        stop_reason = "max_tokens"
+    # A call that was cut off can look complete.
+    blocks = [b for b in content if b["type"] != "tool_use" or stop_reason == "tool_use"]
+    blocks = [_cleaned(b) for b in blocks if b["type"] not in THINKING or _is_intact(b)]
+    blocks = _with_paired_server_tools(blocks, history, paused=stop_reason == "pause_turn")
+    blocks = _without_blank_text(blocks)
+    _make_ids_unique(blocks, history)
+    blocks = _without_loose_thinking(blocks, content)
+    if stop_reason == "tool_use" and not any(b["type"] == "tool_use" for b in blocks):
+        stop_reason = "end_turn"
+    return blocks, stop_reason
+
+
+def plain_json(value: Any) -> Any:
+    """A copy without lone surrogates. Raises ValueError or TypeError if it cannot be JSON."""
+    try:
+        return from_json(well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def is_server_result(block: Block) -> bool:
+    return bool(block["type"].endswith("_tool_result"))
+
+
+def _is_intact(thinking: Block) -> bool:
+    """Signed thinking cannot be mended: any change breaks the signature."""
+    text = thinking.get("thinking", "")
+    signed = thinking.get("signature") or thinking.get("data")
+    return bool(signed) and isinstance(text, str) and well_formed(text) == text
+
+
+def _without_loose_thinking(blocks: list[Block], written: list[Block]) -> list[Block]:
+    """Thinking is signed over what precedes it, so none may follow a repair. Nor may it be last."""
+    kept, unchanged = [], True
+    for block, original in zip(blocks, written, strict=False):
+        unchanged = unchanged and block == _without_nulls(original)
+        if unchanged or block["type"] not in THINKING:
+            kept.append(block)
+    while kept and kept[-1]["type"] in THINKING:
+        kept.pop()
+    return kept
+
+
+def _without_nulls(block: Block) -> Block:
+    # Nulls further in stay: they mean something in tool input, and citations require some.
+    return {name: value for name, value in block.items() if value is not None}
+
+
+def _cleaned(block: Block) -> Block:
+    fields = _without_nulls(block)
+    if block["type"] not in _ID_PREFIXES:
+        return dict(plain_json(fields))
+    call: Block = plain_json({**fields, "name": fields.get("name") or "unnamed", "input": {}})
+    try:
+        arguments = plain_json(fields.get("input"))
+    except ValueError:
+        return call
+    return {**call, "input": arguments} if isinstance(arguments, dict) else call
+
+
+def _with_paired_server_tools(
+    blocks: list[Block], history: Sequence[Message], *, paused: bool
+) -> list[Block]:
+    # A reply that carries on from a pause holds results for calls made before it.
+    before = history[-1].content if history and history[-1].role == "assistant" else []
+    called = {b.get("id") for b in (*before, *blocks) if b["type"] == "server_tool_use"}
+    answered = {b.get("tool_use_id") for b in blocks if is_server_result(b)}
+
+    def is_paired(block: Block) -> bool:
+        if block["type"] == "server_tool_use":
+            return paused or block.get("id") in answered
+        return not is_server_result(block) or block.get("tool_use_id") in called
+
+    return list(filter(is_paired, blocks))
+
+
+def _without_blank_text(blocks: list[Block]) -> list[Block]:
+    kept: list[Block] = []
+    gap = ""
+    for block in blocks:
+        if block["type"] != "text":
+            kept.append(block)
+        elif block.get("text", "").strip():
+            kept.append({**block, "text": gap + block["text"]})
+        elif kept and kept[-1]["type"] == "text":
+            # The blank between two cited passages is all that keeps their words apart.
+            gap += block.get("text", "")
+            continue
+        gap = ""
+    return kept
+
+
+def _make_ids_unique(blocks: list[Block], history: Sequence[Message]) -> None:
+    if not any(block["type"] in _ID_PREFIXES for block in blocks):
+        return
+    taken = {
+        block["id"]
+        for message in history
+        if message.role == "assistant"
+        for block in message.content
+        if "id" in block
+    }
+    server_ids: dict[Any, str] = {}
+    for block in blocks:
+        if prefix := _ID_PREFIXES.get(block["type"]):
+            given = block.get("id")
+            if not isinstance(given, str) or not CALL_ID.fullmatch(given) or given in taken:
+                block["id"] = new_id(prefix)
+            taken.add(block["id"])
+            if block["type"] == "server_tool_use":
+                server_ids[given] = block["id"]
+        elif is_server_result(block) and block.get("tool_use_id") in server_ids:
+            block["tool_use_id"] = server_ids[block.get("tool_use_id")]

@@ -1,0 +1,21 @@
+"""When to send a failed request again."""
+
+import random
+from dataclasses import dataclass
+
+LONGEST_WAIT = 60.0
+_LONGEST_BACKOFF = 30.0
+_MOST_DOUBLINGS = 20
+
+
+@dataclass(frozen=True)
+class RetryPolicy:
+    max_retries: int
+    first_wait: float = 0.25
+
+    def wait(self, failures: int, retry_after: float | None = None) -> float:
+        """Seconds to wait after that many failures. Jitter keeps threads from retrying in step."""
+        backoff = min(self.first_wait * 2.0 ** min(failures - 1, _MOST_DOUBLINGS), _LONGEST_BACKOFF)
+        if retry_after is not None and retry_after > 0:
+            return min(retry_after + random.uniform(0, self.first_wait), LONGEST_WAIT)
+        return backoff * random.uniform(0.75, 1.25)
