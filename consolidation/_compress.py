@@ -1,0 +1,123 @@
+"""Writing an episode's summary.
+
+A compressor gets the episode with its observed evidence, and the thread's masked conversation.
+`episode.summary` holds the final report, which is empty if the thread was stopped.
+"""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from importlib import resources
+
+from pydantic_core import to_json
+
+from arc._core.errors import ModelError, Suspended
+from arc._core.models import Message, Meter, ModelRequest, Models, text_block, text_of
+from arc._core.records import Episode
+from arc._core.text import clip, one_line
+
+Compressor = Callable[[Episode, Sequence[Message], Meter], Awaitable[str]]
+
+REPORT_CHARS = 8_000
+_LAST_OF_EACH = 3
+_FINDING_CHARS = 1_000
+_MODEL_REPORT_CHARS = 24_000
+_MODEL_STEPS = 24
+
+logger = logging.getLogger("arc")
+
+
+async def by_template(episode: Episode, trace: Sequence[Message], meter: Meter) -> str:
+    """The report verbatim or, without one, the thread's last findings."""
+    if episode.summary.strip():
+        return _bounded(episode.summary, episode.id)
+    heading = f"The thread gave no report (status: {episode.status})."
+    findings = _last_findings(trace)
+    if not findings:
+        return f"{heading} It had found nothing yet."
+    return "\n\n".join([f"{heading} Its last findings, oldest first:", *findings])
+
+
+class ByModel:
+    """A summary by the fast tier, or by the template whenever that fails."""
+
+    def __init__(self, models: Models, timeout: float = 30.0) -> None:
+        self._models = models
+        self._timeout = timeout
+
+    async def __call__(self, episode: Episode, trace: Sequence[Message], meter: Meter) -> str:
+        has_material = episode.summary.strip() or any(_steps_backwards(trace))
+        summary = await self._ask(episode, trace, meter) if has_material else ""
+        return _bounded(summary, episode.id) or await by_template(episode, trace, meter)
+
+    async def _ask(self, episode: Episode, trace: Sequence[Message], meter: Meter) -> str:
+        message = Message("user", [text_block(_material(episode, trace))])
+        request = ModelRequest("fast", _prompt(), [message], max_tokens=4_000, cache=False)
+        try:
+            async with asyncio.timeout(self._timeout):
+                reply = await self._models.ask(request, meter)
+        except (ModelError, Suspended, TimeoutError) as error:
+            logger.info("Summarising %s by template, as the model failed: %r", episode.id, error)
+            return ""
+        return text_of(reply.content).strip() if reply.stop_reason == "end_turn" else ""
+
+
+@functools.cache
+def _prompt() -> str:
+    return resources.files("arc.consolidation").joinpath("_compress.md").read_text("utf-8")
+
+
+def _bounded(report: str, episode_id: str) -> str:
+    if len(report) <= REPORT_CHARS:
+        return report
+    return f"{clip(report, REPORT_CHARS)}\n[Inspect {episode_id} for the full report.]"
+
+
+def _last_findings(trace: Sequence[Message]) -> list[str]:
+    room = {"Said": _LAST_OF_EACH, "Tool result": _LAST_OF_EACH, "Tool error": 1}
+    findings = []
+    for label, text in _steps_backwards(trace):
+        if room.get(label):
+            room[label] -= 1
+            findings.append(f"{label}: {_both_ends(text, _FINDING_CHARS)}")
+    return findings[::-1]
+
+
+def _material(episode: Episode, trace: Sequence[Message]) -> str:
+    latest = zip(range(_MODEL_STEPS), _steps_backwards(trace), strict=False)
+    steps = [f"{label}: {_both_ends(text, _FINDING_CHARS)}" for _, (label, text) in latest]
+    sections = {
+        "action": clip(episode.action, 4_000),
+        "status": one_line(f"{episode.status} {episode.error or ''}", 500),
+        "files_read": clip(", ".join(episode.files_read), 1_000),
+        "files_modified": clip(", ".join(episode.files_modified), 1_000),
+        "conversation_end": "\n\n".join(reversed(steps)),
+        "report": _both_ends(episode.summary, _MODEL_REPORT_CHARS),
+    }
+    return "\n".join(f"<{name}>\n{text or '(none)'}\n</{name}>" for name, text in sections.items())
+
+
+def _steps_backwards(trace: Sequence[Message]) -> Iterator[tuple[str, str]]:
+    """What the thread said, ran and saw, newest first. What it was told is left out."""
+    for message in reversed(trace):
+        for block in reversed(message.content):
+            if block["type"] == "tool_result":
+                label = "Tool error" if block.get("is_error") else "Tool result"
+                text = text_of(block.get("content", ""))
+            elif block["type"] == "tool_use":
+                label, text = "Called", f"{block['name']} {to_json(block['input']).decode()}"
+            elif block["type"] == "text" and message.role == "assistant":
+                label, text = "Said", block["text"]
+            else:
+                continue
+            if text := text.strip():
+                yield label, text
+
+
+def _both_ends(text: str, limit: int) -> str:
+    """Output tends to open with what it is, and to close with the result."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}… [cut: {len(text) - 2 * half:,} characters] …{text[-half:]}"

@@ -1,0 +1,173 @@
+"""Rules that draw self-contained facts from an episode, without a model."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from arc._core.records import Episode
+from arc._core.text import one_line
+from arc.consolidation._statements import Statement, sentences, statements
+from arc.consolidation._wording import base_name, figures, file_names, fingerprint, terms
+
+MAX_FINDINGS = 20  # from one episode
+_STATEMENT_CHARS = 500
+_FILES_NAMED = 3
+
+_CHATTER = terms("""
+    hello hi hey greetings good morning afternoon evening day today thanks thank welcome bye goodbye
+    ok okay sure certainly great nice glad happy hope help helpful ready please sorry cheers team
+    everyone all done finished complete completed success successful successfully task action work
+    job step request requested asked instructed understood acknowledged noted got let know need
+    anything else nothing new more further report result results summary findings key answer final
+    following follows below above everything went well fine looks problem working
+""")
+_ATTRIBUTION = terms("""
+    according recall recalled remember remembered memory note notes earlier previous previously
+    prior already known session says said per reminder
+""")
+_RECORD_ID = re.compile(r"\b(?:mem|memo|ep)_\w+")
+_GREETING = re.compile(r"(?:hello|hi|hey|greetings|thanks?|good (?:morning|evening|day))\b", re.I)
+_FINDING_LEAD = re.compile(
+    r"^(?:I|we) (?:have )?(?:found|confirmed|verified|learned|noticed|discovered)(?: that)? ", re.I
+)
+_INTENTION = re.compile(
+    r"(?:(?:now|next|first),? )?(?:(?:I|we)(?:'ll| will| need to| am going to| was (?:asked|told))"
+    r"|let(?: me|'s)|you asked|(?:the|my|your) (?:task|instructions?|action) (?:is|was|are|were))\b"
+    r"|(?:task|instructions?|action):",
+    re.I,
+)
+_PERSONAL = re.compile(r"^I\b|\bI(?:'\w+| am| have| can)\b|\b[Yy]our?\b")
+_QUESTION = re.compile(r"\?|\b(?:whether|if|which|check|verify|confirm|or)\b", re.I)
+_WRITE_CLAIM = re.compile(
+    r"^(?:I |I've |I have )?(?:successfully )?(?:wrote|written|saved|created|generated)\b"
+    r"|\b(?:been|was|were) (?:written|saved)\b",
+    re.I,
+)
+_LEANS_ON_CONTEXT = re.compile(
+    r"(?:it|its|they|their|this|that|these|those|there|both|yes|no"
+    r"|the (?:column|file|table|data|dataset|value|result|answer|total|mean|count))\b",
+    re.I,
+)
+_LABELLED = re.compile(r"[:=]\s|\w=|\w\[")
+_CUT_MARK = re.compile(r"… \[cut: |^\[Inspect ")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`text` can be read alone. Two findings with the same `key` say the same thing."""
+
+    text: str
+    key: str
+    episode: Episode
+
+
+def draw_findings(episode: Episode, prompt: str, recalled: Sequence[str]) -> list[Finding]:
+    """What a completed episode found out, beyond its instructions and the notes it was shown."""
+    if not episode.success:
+        return []
+    instructions = [_Instruction.of(text) for text in (episode.action, prompt)]
+    notes = [(terms(line), _base_names(line)) for text in recalled for line in text.splitlines()]
+    files = file_names(episode.action[:4_000]) or episode.files_read
+    findings: dict[str, Finding] = {}
+    for statement in _informative(episode):
+        about = file_names(statement.text) or file_names(statement.heading) or files
+        if (
+            any(instruction.is_restated_by(statement.text) for instruction in instructions)
+            or _repeats_a_note(statement.text, about, notes)
+            or _claims_an_unseen_file(statement.text, episode)
+        ):
+            continue
+        finding = _in_context(statement, about, episode)
+        findings.setdefault(finding.key, finding)
+        if len(findings) == MAX_FINDINGS:
+            break
+    return list(findings.values())
+
+
+def _informative(episode: Episode) -> Iterator[Statement]:
+    found = list(statements(episode.summary))
+    for statement in found:
+        text = _FINDING_LEAD.sub("", statement.text)
+        # One word is a finding only as the whole answer to an action.
+        least = 1 if len(found) == 1 and episode.action else 2
+        if len(text) <= _STATEMENT_CHARS and _says_something(text, least):
+            heading = statement.heading if terms(statement.heading) - _CHATTER else ""
+            yield Statement(text, one_line(heading, 120))
+
+
+def _says_something(text: str, least_terms: int) -> bool:
+    if text.endswith("?") or _INTENTION.match(text) or _CUT_MARK.search(text):
+        return False
+    substance = terms(text) - _CHATTER
+    if _GREETING.match(text):
+        return len(substance) > 2 and not _PERSONAL.search(text)
+    if figures(text):
+        return True
+    # Scripts without spaces put a whole sentence in one term.
+    unspaced = not text.isascii() and any(len(term) > 7 for term in substance)
+    return (unspaced or len(substance) >= least_terms) and not _PERSONAL.search(text)
+
+
+@dataclass(frozen=True)
+class _Instruction:
+    terms: frozenset[str]
+    sentences: frozenset[str]
+    asks: bool
+
+    @classmethod
+    def of(cls, text: str) -> "_Instruction":
+        parts = (fingerprint(part) for line in text.splitlines() for part in sentences(line))
+        return cls(terms(text), frozenset(parts), bool(_QUESTION.search(text)))
+
+    def is_restated_by(self, text: str) -> bool:
+        if fingerprint(text) in self.sentences:
+            return True
+        # The answer to "check whether X" is rightly made of the question's own words, and a bare
+        # figure may match one in the instruction by chance.
+        words = terms(text) - _CHATTER
+        return not self.asks and len(words) > 2 and words <= self.terms
+
+
+def _base_names(text: str) -> set[str]:
+    return {base_name(path) for path in file_names(text)}
+
+
+def _repeats_a_note(
+    text: str, about: Sequence[str], notes: Sequence[tuple[frozenset[str], set[str]]]
+) -> bool:
+    words = terms(_RECORD_ID.sub("", text)) - _ATTRIBUTION - _CHATTER
+    names = {base_name(path) for path in about}
+    return any(
+        words <= note_words and (not names or not note_names or names & note_names)
+        for note_words, note_names in notes
+    )
+
+
+def _claims_an_unseen_file(text: str, episode: Episode) -> bool:
+    if not _WRITE_CLAIM.search(text):
+        return False
+    written = [*episode.files_modified, *(artifact.path for artifact in episode.artifacts)]
+    return not _base_names(text) <= {base_name(path) for path in written + episode.files_read}
+
+
+def _in_context(statement: Statement, about: Sequence[str], episode: Episode) -> Finding:
+    text = statement.text
+    names_a_file = bool(file_names(text))
+    is_sentence = (
+        len(text.split()) > 2
+        and text[0].isalpha()
+        and not (_LABELLED.search(text) or _LEANS_ON_CONTEXT.match(text))
+    )
+    if names_a_file and is_sentence and not statement.heading:
+        return Finding(text, fingerprint(text), episode)
+
+    files = [] if names_a_file else list(about[:_FILES_NAMED])
+    needs_action = not is_sentence or bool(figures(text))
+    action = one_line(episode.action, 160) if needs_action else ""
+    unnamed = ", ".join(path for path in files if path not in f"{statement.heading} {action}")
+    context = "; ".join(filter(None, (statement.heading, unnamed, action)))
+    # A sentence means the same whichever action led to it. A fragment does not.
+    identity = [text, statement.heading, *sorted(files), "" if is_sentence else episode.action]
+    return Finding(
+        f"{text} (about: {context})" if context else text, fingerprint(" ".join(identity)), episode
+    )
