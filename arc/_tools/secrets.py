@@ -80,12 +80,12 @@ class Masker:
 
     def _mask_field(self, key: object, item: Any) -> Any:
         """A field's name can give its value away, as it does in text."""
-        if isinstance(key, str) and isinstance(item, str) and _SECRET_VARIABLE.search(key):
-            opening = f'{key}": "'
-            masked = self.mask(f'{opening}{item}"')
-            if masked.startswith(opening) and masked.endswith('"'):
-                return masked[len(opening) : -1]
-        return self.mask_json(item)
+        masked = self.mask_json(item)
+        if isinstance(item, str) and _SECRET_VARIABLE.search(str(key)) and masked == item:
+            quoted = json.dumps(item, ensure_ascii=False)
+            if not self.mask(f"{key}: {quoted}").endswith(quoted):
+                return _mask_for(_encode(item)).decode()
+        return masked
 
 
 def contains_mask(text: str) -> bool:
@@ -265,7 +265,7 @@ _SHAPES = (
     _key("xox", r"[abeprs]-[A-Za-z0-9-]{10,}+"),
     _key("e2b_", r"[A-Za-z0-9]{32,}+"),
     _key("hf_", r"[A-Za-z0-9]{30,}+"),
-    _shape("eyJ", r"eyJ(?:(?<![\w-]eyJ)|(?<=\\neyJ))[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"),
+    _key("eyJ", r"(?<![_-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*+"),
     _shape("PRIVATE KEY", _PEM, lambda key: re.search(rb"[A-Za-z0-9+/]{16}", key)),
     _shape("://", _URL_PASSWORD, _is_literal),
     _shape("bearer ", r"bearer (?P<secret>[\w.~+/=-]{12,}+)", _looks_random, any_case=True),
