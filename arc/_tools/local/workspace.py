@@ -65,15 +65,17 @@ class Workspace:
         """The name that models and records use. `resolve` turns it back into the path."""
         return printable(os.fspath(path).removeprefix(self._root_prefix).replace(os.sep, "/"))
 
-    def walk(self, start: Path | None = None) -> Iterator[os.DirEntry[str]]:
+    def walk(
+        self, start: Path | None = None, *, depth: int | None = None
+    ) -> Iterator[os.DirEntry[str]]:
         """The regular files under `start`: each folder's own, by name, then its subfolders'."""
-        top = str(start or self.root)
-        pending = [top]
+        pending = [(str(start or self.root), 0)]
         while pending:
-            folder = pending.pop()
-            files, folders = self.children(folder, chosen=folder == top)
+            folder, level = pending.pop()
+            files, folders = self.children(folder, chosen=level == 0)
             yield from files
-            pending.extend(entry.path for entry in reversed(folders))
+            if level != depth:
+                pending.extend((entry.path, level + 1) for entry in reversed(folders))
 
     def children(
         self, folder: str, *, chosen: bool = False

@@ -1,0 +1,164 @@
+"""The Read, Write and Edit tools."""
+
+import hashlib
+import io
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+from pydantic import Field
+
+from arc._core.errors import ToolError
+from arc._core.settings import Settings
+from arc._core.text import well_formed
+from arc._tools.context import ToolContext
+from arc._tools.local.conflicts import MAX_WHOLE_BYTES, ThreadView, version_of
+from arc._tools.local.decoding import NotTextError, open_regular, text_chunks
+from arc._tools.local.editing import edited
+from arc._tools.local.masking import refuse_new_masks
+from arc._tools.local.names import readable_size
+from arc._tools.local.paging import Position, page_of
+from arc._tools.local.workspace import Workspace
+from arc._tools.local.writing import Writer
+from arc._tools.overflow import Overflow
+from arc._tools.secrets import Masker, contains_mask
+from arc._tools.tool import tool
+
+
+class FileTools:
+    """One thread's file tools. Made as the thread starts, which is when its conflicts begin."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        settings: Settings,
+        masker: Masker,
+        overflow: Overflow,
+        writer: Writer,
+    ) -> None:
+        self._workspace = workspace
+        self._settings = settings
+        self._masker = masker
+        self._overflow = overflow
+        self._writer = writer
+        self._view = ThreadView(writer)
+
+    @tool(name="Read", read_only=True, idempotent=True)
+    def read(
+        self,
+        context: ToolContext,
+        path: str,
+        offset: int | str = 1,
+        limit: Annotated[int, Field(ge=1)] | None = None,
+    ) -> str:
+        """Read a text file, from line offset, for up to limit lines. A long file comes in pages that say how to continue. For large data, read a few lines and compute on the rest with Bash."""  # noqa: E501
+        start = Position.parse(offset)
+        if kept := self._overflow.locate(context.thread.task_id, path):
+            with _explained("read", path), kept.open(encoding="utf-8", errors="replace") as output:
+                return self._page(iter(partial(output.read, 1 << 18), ""), start, limit)
+        real = self._workspace.resolve(path)
+        name = self._workspace.relative(real)
+        opened_at = time.monotonic_ns()
+        with _explained("read", name), open_regular(real, name) as file:
+            version = version_of(file)
+            page = self._page(self._text_of(file, name), start, limit)
+        context.evidence.saw(name, version)
+        self._view.caught_up(real, opened_at)
+        return page
+
+    @tool(name="Write", idempotent=True)
+    def write(self, context: ToolContext, path: str, content: str) -> str:
+        """Create or replace a file with this text, creating its folders. To change part of a file, use Edit."""  # noqa: E501
+        real = self._workspace.resolve(path, write=True)
+        name = self._workspace.relative(real)
+        if path.endswith("/"):
+            raise ToolError(f"{name}/ names a folder. Give a file; its folders are created.")
+        data = well_formed(content).encode()
+
+        def checked() -> bytes:
+            if real.exists():
+                with open_regular(real, name) as file:
+                    version = version_of(file)
+                is_same = version == hashlib.sha256(data).hexdigest()
+                if not is_same and self._is_behind(context, real, version):
+                    raise ToolError(
+                        f"Conflict: {name} has changes that you have not read, so nothing was "
+                        "written. Read it, then make your change with Edit or Write."
+                    )
+            return data
+
+        with _explained("write", name):
+            if contains_mask(content):
+                refuse_new_masks(content, self._current_text(real, name), name)
+            written = self._writer.change(real, checked)
+        context.evidence.changed(name, written.sha256)
+        self._view.caught_up(real, written.at)
+        return f"Wrote {name} ({readable_size(len(data))})."
+
+    @tool(name="Edit")
+    def edit(self, context: ToolContext, path: str, old_text: str, new_text: str) -> str:
+        """Replace old_text with new_text in a file. old_text must match exactly once, spacing included. The file keeps its encoding and line endings."""  # noqa: E501
+        real = self._workspace.resolve(path, write=True)
+        name = self._workspace.relative(real)
+        if old_text == new_text:
+            raise ToolError("old_text and new_text are the same, so there is nothing to change.")
+        line, was_behind = 0, False
+
+        def replaced() -> bytes:
+            nonlocal line, was_behind
+            current = _whole(real, name)
+            was_behind = self._is_behind(context, real, hashlib.sha256(current).hexdigest())
+            data, line = edited(current, old_text, new_text, name, self._settings.encodings)
+            return data
+
+        with _explained("edit", name):
+            real.stat()  # a missing file must fail before its folders are created
+            written = self._writer.change(real, replaced)
+        context.evidence.changed(name, written.sha256)
+        if was_behind:
+            self._view.edited_unseen(real)
+            return f"Edited {name} at line {line}. It also has changes that you have not read."
+        self._view.caught_up(real, written.at)
+        return f"Edited {name} at line {line}."
+
+    def _text_of(self, file: BinaryIO, name: str) -> Iterator[str]:
+        """Where Read chooses a reader by the kind of file. Text is the only kind it has."""
+        return text_chunks(file, name, self._settings.encodings)
+
+    def _page(self, chunks: Iterator[str], start: Position, limit: int | None) -> str:
+        return page_of(chunks, start, limit, self._settings.max_tool_output, self._masker)
+
+    def _is_behind(self, context: ToolContext, path: Path, version: str) -> bool:
+        name = self._workspace.relative(path)
+        return self._view.is_behind(path, name, version, context.thread.evidence)
+
+    def _current_text(self, path: Path, name: str) -> str:
+        with suppress(FileNotFoundError, NotTextError):
+            file = io.BytesIO(_whole(path, name))
+            return "".join(text_chunks(file, name, self._settings.encodings))
+        return ""
+
+
+def _whole(path: Path, name: str) -> bytes:
+    with open_regular(path, name) as file:
+        if path.stat().st_size > MAX_WHOLE_BYTES:
+            raise ToolError(
+                f"{name} is over {readable_size(MAX_WHOLE_BYTES)}, too large to edit here. "
+                "Change it with a program, in Bash."
+            )
+        return file.read()
+
+
+@contextmanager
+def _explained(verb: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise ToolError(f"{name} does not exist. Find the right path with Glob.") from None
+    except (FileExistsError, NotADirectoryError):
+        raise ToolError(f"Cannot {verb} {name}: one of its folders is a file.") from None
+    except OSError as error:
+        raise ToolError(f"Cannot {verb} {name}: {error.strerror or error}.") from None

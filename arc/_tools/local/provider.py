@@ -1,0 +1,27 @@
+"""The default tool provider: files and a shell on this machine."""
+
+from arc._core.settings import Settings
+from arc._tools.context import ThreadContext
+from arc._tools.local.files import FileTools
+from arc._tools.local.search import SearchTools
+from arc._tools.local.shell import Shell
+from arc._tools.local.workspace import Workspace
+from arc._tools.local.writing import Writer
+from arc._tools.overflow import Overflow
+from arc._tools.secrets import Masker
+from arc._tools.tool import Tool
+
+
+class LocalTools:
+    def __init__(
+        self, workspace: Workspace, settings: Settings, masker: Masker, overflow: Overflow
+    ) -> None:
+        self._file_parts = (workspace, settings, masker, overflow, Writer())
+        self._shell = Shell(workspace, settings, masker)
+        search = SearchTools(workspace, settings, masker)
+        self._shared = (search.glob, search.grep, self._shell.bash)
+
+    async def tools(self, thread: ThreadContext) -> list[Tool]:
+        files = FileTools(*self._file_parts)
+        thread.environment.append(await self._shell.describe_environment())
+        return [files.read, files.write, files.edit, *self._shared]
