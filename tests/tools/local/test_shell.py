@@ -157,3 +157,14 @@ async def test_a_huge_workspace_warns_and_still_shows_outputs(shell, tmp_path, m
     _, evidence = await run(shell, "rm 0.csv 1.csv; mkdir outputs; touch outputs/report")
     assert evidence.modified == ["outputs/report", "0.csv", "1.csv"]
     assert "may not be listed" in evidence.warnings[0]
+
+
+async def test_a_file_tools_write_is_not_credited_to_a_running_command(shell, tmp_path):
+    command = "mkdir up; until [ -d end ]; do sleep 0.01; done; echo more >> both.csv"
+    running = asyncio.create_task(run(shell, command))
+    await appears(tmp_path / "up")
+    for path in (tmp_path / "theirs.csv", tmp_path / "both.csv"):
+        path.write_text("a,b\n")
+        changes.note_write(path, path.stat())
+    (tmp_path / "end").mkdir()
+    assert (await running)[1].modified == ["both.csv"]
