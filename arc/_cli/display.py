@@ -1,0 +1,125 @@
+"""What a person sees on stderr while a task runs: a live tree, or plain lines in a pipe."""
+
+import sys
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from arc._cli import questions
+from arc._cli.formats import cost, count, duration, label, tool_label
+from arc._cli.output import note, visible
+from arc._cli.progress import Progress
+from arc._cli.tree import ThreadTree
+from arc._core import events
+from arc._core.errors import ArcError
+from arc._core.records import RunResult
+
+
+class Display:
+    """With `on_event`, events go there and no progress is shown."""
+
+    def __init__(self, on_event: Callable[[events.Event], None] | None = None) -> None:
+        self.progress = Progress()
+        self._on_event = on_event
+        self._console = Console(stderr=True)
+        self._draws = not on_event and sys.stderr.isatty() and self._console.is_interactive
+        self._watching = False
+        self._live: Live | None = None
+        self._held: list[str] | None = None  # lines that wait until a question is answered
+
+    async def watch(self, stream: AsyncGenerator[events.Event, None]) -> RunResult:
+        self.progress, result = Progress(), None
+        with self._tree():
+            async with aclosing(stream):
+                async for event in stream:
+                    self._show(event)
+                    if isinstance(event, events.Done):
+                        result = event.result
+        if result is None:
+            raise ArcError("The task's events ended without a result.")
+        if not self._on_event:
+            self.say(_closing_line(result, self.progress.orchestrator.elapsed))
+        return result
+
+    def say(self, message: str) -> None:
+        if self._held is not None:
+            self._held.append(message)
+        elif self._live:
+            self._console.print(Text(visible(message)))
+        else:
+            note(message)
+
+    async def ask(self, question: str, options: list[str]) -> str | None:
+        self._erase()
+        self._held = []
+        try:
+            return await questions.ask(question, options)
+        finally:
+            held, self._held = self._held, None
+            for message in held:
+                self.say(message)
+            self._draw()
+
+    def _show(self, event: events.Event) -> None:
+        self.progress.apply(event)
+        if self._on_event:
+            self._on_event(event)
+        elif not self._draws and (line := _plain_line(event, self.progress)):
+            self.say(line)
+
+    @contextmanager
+    def _tree(self) -> Iterator[None]:
+        self._watching = True
+        self._draw()
+        try:
+            yield
+        finally:
+            self._watching = False
+            self._erase()
+            self.progress.stop("paused")
+            if self._draws and self.progress.threads:
+                self._console.print(ThreadTree(self.progress))
+
+    def _draw(self) -> None:
+        if self._draws and self._watching:
+            self._live = Live(
+                ThreadTree(self.progress),
+                console=self._console,
+                refresh_per_second=8,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._live.start(refresh=True)
+
+    def _erase(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+
+def _plain_line(event: events.Event, progress: Progress) -> str | None:
+    worker = progress.worker(event)
+    who = f"[thread {worker.number}]" if worker.number else "[orchestrator]"
+    match event:
+        case events.ThreadStart():
+            return f"{who} started on {worker.tier}: {worker.action}"
+        case events.ToolStart() if event.name not in ("Thread", "TellUser"):
+            return f"{who} {tool_label(event.name, event.arguments)}"
+        case events.ToolEnd(is_error=True):
+            return f"{who} {label(event.name)} failed: {label(event.output, 200)}"
+        case events.ThreadEnd(episode=episode):
+            figures = f"{duration(episode.duration_ms / 1000)}, cost {cost(episode.usage.cost_usd)}"
+            error = f": {label(episode.error, 200)}" if episode.error else ""
+            return f"{who} {episode.status} ({episode.id}, {figures}){error}"
+    return None
+
+
+def _closing_line(result: RunResult, seconds: float) -> str:
+    return (
+        f"Task {label(result.task_id, 200)} {result.status}: "
+        f"{count(len(result.episodes), 'episode')}, {duration(seconds)}, "
+        f"cost {cost(result.usage.cost_usd)}"
+    )

@@ -1,0 +1,99 @@
+"""How every command runs and ends: the event loop, signals, errors and exit codes."""
+
+import functools
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
+from enum import IntEnum
+from typing import Any, ParamSpec
+
+import typer
+
+from arc._cli.output import discard, note
+
+P = ParamSpec("P")
+
+_GRACE_SECONDS = 1.5
+_SHOW_CURSOR = b"\x1b[?25h\n"
+
+
+class ExitCode(IntEnum):
+    COMPLETED = 0
+    FAILED = 1
+    USAGE = 2
+    PAUSED = 3
+    INTERRUPTED = 130
+    PIPE_CLOSED = 141
+
+    @classmethod
+    def of(cls, status: str) -> "ExitCode":
+        return {"completed": cls.COMPLETED, "paused": cls.PAUSED}.get(status, cls.FAILED)
+
+
+Work = Coroutine[Any, Any, ExitCode | None]
+
+
+def command(function: Callable[P, Work]) -> Callable[P, None]:
+    """Turn an async function into a typer command. Returning None means success."""
+
+    @functools.wraps(function)
+    def execute(*args: P.args, **kwargs: P.kwargs) -> None:
+        raise typer.Exit(int(_exit_code_of(function(*args, **kwargs))))
+
+    return execute
+
+
+def _exit_code_of(work: Work) -> ExitCode:
+    import asyncio
+
+    from arc._core.errors import ArcError, ConfigError, NotFoundError
+
+    try:
+        with asyncio.Runner() as runner:
+            loop = runner.get_loop()
+            task = loop.create_task(work)
+            with _on_interrupt(lambda: loop.call_soon_threadsafe(task.cancel)):
+                return loop.run_until_complete(task) or ExitCode.COMPLETED
+    except asyncio.CancelledError:
+        return ExitCode.INTERRUPTED
+    except BrokenPipeError:
+        discard(sys.stdout)
+        return ExitCode.PIPE_CLOSED
+    except (ArcError, OSError) as error:
+        note(f"Error: {error}")
+        return ExitCode.USAGE if isinstance(error, ConfigError | NotFoundError) else ExitCode.FAILED
+
+
+@contextmanager
+def _on_interrupt(cancel: Callable[[], object]) -> Iterator[None]:
+    """Cancel at Ctrl-C or SIGTERM, and end the process if it lingers."""
+    deadline = threading.Timer(_GRACE_SECONDS, _exit_now)
+    deadline.daemon = True
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        # Launchers such as `uv run` can repeat a signal, which must not cut the clean-up short.
+        if not interrupted:
+            interrupted = True
+            deadline.start()
+            cancel()
+
+    earlier = {kind: signal.signal(kind, interrupt) for kind in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        if not interrupted:
+            for kind, handler in earlier.items():
+                signal.signal(kind, handler)
+
+
+def _exit_now() -> None:
+    """Leave without clean-up. The journal and pending consolidation are already in the store."""
+    with suppress(OSError):
+        if os.isatty(2):
+            os.write(2, _SHOW_CURSOR)
+    os._exit(ExitCode.INTERRUPTED)

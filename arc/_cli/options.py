@@ -1,0 +1,40 @@
+"""Flags that commands share. Each defaults to None, which leaves its setting alone."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from arc import Arc
+
+Workspace = Annotated[
+    Path | None, Option(metavar="DIR", help="The folder to work in. Default: this one.")
+]
+Store = Annotated[
+    str | None,
+    Option(metavar="URL", help="A folder, or memory://. Default: .arc in the workspace."),
+]
+Scope = Annotated[
+    str | None, Option(metavar="NAME", help="The user or project that owns the records.")
+]
+Session = Annotated[str | None, Option(metavar="ID", help="Start or continue this conversation.")]
+TaskId = Annotated[str | None, Option(metavar="ID", help="Give the task this id.")]
+Model = Annotated[
+    str | None,
+    Option(metavar="M", help="The orchestrator's model: fast, medium, strong or a model id."),
+]
+ThreadModel = Annotated[
+    str | None, Option(metavar="M", help="The model of a thread that is given none.")
+]
+Concurrency = Annotated[int | None, Option(metavar="N", min=1, help="Threads at once.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Run shell commands without asking.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+Events = Annotated[bool, Option("--events", help="Print each event as a line of JSON.")]
+
+
+def open_arc(**settings: Any) -> "Arc":
+    """An Arc in which only the flags that were given beat `ARC_*` and `arc.toml`."""
+    from arc import Arc
+
+    return Arc(**{name: value for name, value in settings.items() if value is not None})

@@ -1,0 +1,101 @@
+"""Progress as a tree of threads that fits the terminal, however many there are."""
+
+from collections import Counter
+from time import monotonic
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.table import Column, Table
+from rich.text import Text
+
+from arc._cli.formats import cost, count, duration, status_style
+from arc._cli.progress import Progress, Worker
+from arc._core.usage import Tokens
+
+_MAX_THREAD_ROWS = 16
+_MAX_WIDTH = 130
+_OTHER_ROWS = 4  # the orchestrator, the hidden threads, the total and the cursor
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MARKS = {"completed": "✓", "failed": "✗", "paused": "‖"}
+_TIER_STYLES = {"fast": "green", "medium": "blue", "strong": "magenta"}
+
+
+class ThreadTree:
+    """Rich draws this from its own thread, so it loops only over copies."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        root, threads = self._progress.orchestrator, list(self._progress.threads.values())
+        room = max(1, min(_MAX_THREAD_ROWS, console.height - _OTHER_ROWS))
+        ranked = sorted(threads, key=_rank)
+        shown, hidden = sorted(ranked[:room], key=lambda thread: thread.number), ranked[room:]
+        running = sum(thread.ended is None for thread in threads)
+
+        table = _grid(min(options.max_width, _MAX_WIDTH))
+        table.add_row(*_row(root, Text(), _orchestrator_activity(root, running)))
+        for thread in shown:
+            branch = "└─ " if thread is shown[-1] and not hidden else "├─ "
+            table.add_row(*_row(thread, Text.assemble((branch, "dim")), _activity(thread)))
+        yield table
+        if hidden:
+            yield _footnote(f"└─ {len(hidden):,} more: {_tally(hidden)}")
+        if root.ended is None:
+            total = _spent(self._progress.total)
+            yield _footnote(f"{count(len(threads), 'thread')} · {running} running · cost {total}")
+
+
+def _rank(thread: Worker) -> tuple[bool, bool, float]:
+    """Running threads matter most, then those that went wrong, then the latest."""
+    return thread.ended is not None, thread.status == "completed", -(thread.ended or 0)
+
+
+def _grid(width: int) -> Table:
+    table = Table.grid(
+        Column(ratio=3, no_wrap=True),
+        Column(max_width=18, no_wrap=True),
+        Column(ratio=2, no_wrap=True),
+        Column(min_width=6, justify="right", no_wrap=True),
+        Column(min_width=7, justify="right", no_wrap=True),
+        padding=(0, 2),
+        expand=True,
+    )
+    table.width = width
+    return table
+
+
+def _row(worker: Worker, name: Text, activity: str) -> list[Text]:
+    running, style = worker.ended is None, status_style(worker.status)
+    spinner = _SPINNER[int(monotonic() * 8) % len(_SPINNER)]
+    name.append(spinner if running else _MARKS.get(worker.status, "!"), style)
+    name.append(f" {worker.action}", "" if worker.number else "bold")
+    return [
+        name,
+        Text(worker.tier.removeprefix("claude-"), _TIER_STYLES.get(worker.tier, "dim")),
+        Text(activity if running else worker.status, style),
+        Text(duration(worker.elapsed), "dim"),
+        Text(_spent(worker.usage)),
+    ]
+
+
+def _spent(usage: Tokens) -> str:
+    """Before the first reply is billed, zero would read as free."""
+    return "-" if usage.cost_usd == 0 and not usage.requests else cost(usage.cost_usd)
+
+
+def _activity(worker: Worker) -> str:
+    tools = list(worker.tools.values())
+    return tools[0] if tools else "thinking"
+
+
+def _orchestrator_activity(root: Worker, running: int) -> str:
+    return "waiting" if running else _activity(root)
+
+
+def _tally(threads: list[Worker]) -> str:
+    statuses = Counter(thread.status for thread in threads)
+    return ", ".join(f"{number:,} {status}" for status, number in statuses.items())
+
+
+def _footnote(text: str) -> Text:
+    return Text(text, "dim", no_wrap=True, overflow="ellipsis")
