@@ -1,0 +1,72 @@
+"""An orchestrator, concurrent threads on tiered models, and memory that shows its sources.
+
+The names below are the public surface. Each loads on first use, so `import arc` is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from arc._core.errors import ArcError, ConfigError, NotFoundError, ToolError
+    from arc._core.events import Event
+    from arc._core.records import (
+        Artifact,
+        Episode,
+        EpisodeTrace,
+        Hit,
+        LongTermMemory,
+        RunResult,
+        SessionMemo,
+        Task,
+    )
+    from arc._core.usage import Price, Usage
+    from arc._facade.arc import Arc
+    from arc._tools.context import ThreadContext, ToolContext, ToolProvider
+    from arc._tools.tool import Finish, tool
+
+__all__ = [
+    "Arc",
+    "ArcError",
+    "Artifact",
+    "ConfigError",
+    "Episode",
+    "EpisodeTrace",
+    "Event",
+    "Finish",
+    "Hit",
+    "LongTermMemory",
+    "NotFoundError",
+    "Price",
+    "RunResult",
+    "SessionMemo",
+    "Task",
+    "ThreadContext",
+    "ToolContext",
+    "ToolError",
+    "ToolProvider",
+    "Usage",
+    "tool",
+]
+
+# Lightest first: a name comes from the first of these that has it.
+_HOMES = (
+    "_core.errors",
+    "_core.usage",
+    "_core.records",
+    "_core.events",
+    "_tools.context",
+    "_tools.tool",
+    "_facade.arc",
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _HOMES:
+            if found := getattr(import_module(f"arc.{home}"), name, None):
+                return globals().setdefault(name, found)
+    raise AttributeError(f"module 'arc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

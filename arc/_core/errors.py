@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-PauseReason = Literal["approval", "credit", "interrupted"]
+PauseReason = Literal["approval", "credit", "interrupted", "max_turns", "question"]
 
 
 class ArcError(Exception):

@@ -13,6 +13,7 @@ class Evidence(BaseModel):
     hashes: dict[str, str] = {}  # SHA-256 as last seen
     artifacts: dict[str, Artifact] = {}
     warnings: list[str] = []
+    recalled: list[str] = []  # ids of the notes that were shown
     exit_code: int | None = None
 
     def saw(self, path: str, sha256: str) -> None:

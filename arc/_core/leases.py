@@ -18,6 +18,10 @@ def task_lease(task_id: str) -> str:
     return f"task:{task_id}"
 
 
+def session_lease(session_id: str) -> str:
+    return f"session:{session_id}"
+
+
 @contextlib.asynccontextmanager
 async def holding(store: Store, scope: str, name: str) -> AsyncIterator[Lease | None]:
     """Hold and renew a lease for the block. Gives None if a live owner has it."""

@@ -141,7 +141,8 @@ class Task(Record):
     """One prompt and what became of it."""
 
     session_id: str
-    prompt: str
+    prompt: str  # with secrets masked
+    prompt_hash: str = ""
     status: RunStatus | Literal["running"] = "running"
     model: str = ""
     attempt: int = 1  # goes up with each resume
@@ -150,6 +151,18 @@ class Task(Record):
     error: str | None = None
     reason: str | None = None
     updated_at: Time = Field(default_factory=now)
+
+
+class Assignment(Record):
+    """What a thread was asked to do. Its id is that of the episode it will leave."""
+
+    task_id: str
+    index: int
+    action: str
+    model: str
+    max_steps: int | None = None
+    context_episode_ids: list[str] = []
+    expect_files: list[str] = []
 
 
 class Job(Record):

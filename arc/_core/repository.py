@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 from pydantic_core import from_json, to_json
 
 from arc._core.records import (
+    Assignment,
     Episode,
     EpisodeTrace,
     Job,
@@ -88,6 +89,7 @@ class Repository:
         self.store = store
         self.scope = scope
         self.tasks = Table(store, scope, "task", Task, ("session_id", "status"))
+        self.assignments = Table(store, scope, "assignment", Assignment, ("task_id",))
         self.episodes = Table(store, scope, "episode", Episode, ("task_id", "session_id"))
         self.memos = Table(store, scope, "memo", SessionMemo, ("task_id", "session_id"))
         self.memories = Table(store, scope, "memory", LongTermMemory, ("category",))

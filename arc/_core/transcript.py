@@ -10,6 +10,7 @@ The running loop and a resumed one both get their state from `apply`, so they ca
 | `user` | blocks for the next user message; a `notice` names the kind of nudge |
 | `reply` | the model answered |
 | `tool_start`, `tool_result` | a call is about to have its effect; it has finished |
+| `evidence` | what was observed outside a finished call |
 | `end` | the turn is over |
 """
 
@@ -30,6 +31,7 @@ class Turn:
     """What has happened since the latest `turn` entry."""
 
     id: str = ""
+    began_at: float = 0.0
     steps: int = 0
     cut_offs: int = 0  # in a row
     stop_reason: str = ""  # of the latest reply, until something answers it
@@ -38,6 +40,7 @@ class Turn:
     notices: Counter[str] = field(default_factory=Counter)
     calls: list[tuple[Block, Entry]] = field(default_factory=list)
     evidence: Evidence = field(default_factory=Evidence)
+    finish: Entry | None = None  # the result of a tool that ends the turn
     ending: Entry | None = None
 
 
@@ -78,7 +81,7 @@ class Transcript:
     def apply(self, entry: Entry) -> None:
         match entry["type"]:
             case "turn":
-                self.turn = Turn(entry["id"])
+                self.turn = Turn(entry["id"], entry["at"])
             case "setup":
                 self.system, self.tools = entry["system"], entry["tools"]
                 self._sent = _without_thinking(self._sent)
@@ -92,6 +95,8 @@ class Transcript:
                 self.started.add(entry["id"])
             case "tool_result":
                 self._add_result(entry)
+            case "evidence":
+                self._add_evidence(entry["evidence"])
             case "end":
                 self.turn.ending = entry
 
@@ -133,8 +138,15 @@ class Transcript:
             block["is_error"] = True
         self._results[entry["id"]] = block
         self.turn.calls.append((self._calls[entry["id"]], entry))
+        if "finish" in entry:
+            self.turn.finish = entry
         if "evidence" in entry:
-            self.turn.evidence.absorb(Evidence.model_validate(entry["evidence"]))
+            self._add_evidence(entry["evidence"])
+
+    def _add_evidence(self, fields: dict[str, Any]) -> None:
+        evidence = Evidence.model_validate(fields)
+        self.turn.evidence.absorb(evidence)
+        self.recalled_ids += evidence.recalled
 
 
 def _without_thinking(messages: list[Message]) -> list[Message]:

@@ -25,6 +25,11 @@ class ThreadContext:
     environment: list[str] = field(default_factory=list)  # lines for its first message
     cleanups: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
 
+    @property
+    def task_key(self) -> str:
+        """Names the task among all scopes."""
+        return f"{self.scope}/{self.task_id}"
+
 
 @dataclass
 class ToolContext:

@@ -1,0 +1,55 @@
+"""Checking a run's arguments before anything is stored or sent."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict
+
+from pydantic import BaseModel
+
+from arc._core.errors import ConfigError
+from arc._core.text import did_you_mean, new_id, well_formed
+from arc._models.history import checked_history
+from arc._orchestration.request import TaskRequest
+
+MAX_PROMPT_CHARS = 4_000_000
+MAX_ID_CHARS = 200
+
+
+class RunOptions(TypedDict, total=False):
+    session_id: str | None
+    task_id: str | None
+    history: Sequence[Any] | None
+    output_type: type[BaseModel] | None
+    scope: str | None
+    caller: Any
+
+
+def checked_request(prompt: str, options: RunOptions) -> TaskRequest:
+    for name in options.keys() - RunOptions.__annotations__.keys():
+        raise TypeError(
+            f"Unknown argument {name!r}.{did_you_mean(name, RunOptions.__annotations__)}"
+        )
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise ConfigError("The prompt is empty: say what you want done.")
+    if len(prompt) > MAX_PROMPT_CHARS:
+        raise ConfigError(
+            f"The prompt is over {MAX_PROMPT_CHARS:,} characters: put the material in a file."
+        )
+    output_type, history = options.get("output_type"), options.get("history")
+    if output_type and not (isinstance(output_type, type) and issubclass(output_type, BaseModel)):
+        raise ConfigError(f"output_type must be a pydantic model class, not {output_type!r}.")
+    return TaskRequest(
+        task_id=checked_id("task_id", options.get("task_id")) or new_id("task"),
+        prompt=well_formed(prompt),
+        session_id=checked_id("session_id", options.get("session_id")),
+        history=None if history is None else checked_history(history),
+        output_type=output_type,
+        caller=options.get("caller"),
+    )
+
+
+def checked_id(name: str, value: str | None) -> str | None:
+    if value is not None and not (
+        isinstance(value, str) and 0 < len(value) <= MAX_ID_CHARS and value.isprintable()
+    ):
+        raise ConfigError(f"{name} must be 1 to {MAX_ID_CHARS} printable characters.")
+    return value

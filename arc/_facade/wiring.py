@@ -1,0 +1,61 @@
+"""From settings to concrete parts."""
+
+from arc._core.repository import Repository
+from arc._core.settings import Settings
+from arc._models.gateway import Gateway
+from arc._orchestration.services import Services
+from arc._orchestration.toolset import Toolset
+from arc._tools.local.provider import LocalTools
+from arc._tools.local.workspace import Workspace
+from arc._tools.overflow import Overflow
+from arc._tools.secrets import Masker
+from arc.consolidation import ByModel, ScopeMemory, by_template
+from arc.stores import SQLiteStore, open_index, open_store
+
+
+class Parts:
+    """Making them checks the settings, but opens no file and no connection."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.models = Gateway(settings)
+        self.masker = Masker.for_settings(settings)
+        self.store = open_store(settings.store, settings.workspace)
+        self._index = open_index(self.store)
+        store_folder = self.store.folder if isinstance(self.store, SQLiteStore) else None
+        self._workspace = Workspace(settings.workspace, settings.output_dir, store_folder)
+        self._overflow = Overflow()
+        local = LocalTools(self._workspace, settings, self.masker, self._overflow)
+        self._toolset = Toolset(settings, local)
+        self._memories: dict[str, ScopeMemory] = {}
+
+    def repository(self, scope: str) -> Repository:
+        return Repository(self.store, scope)
+
+    def memory(self, scope: str) -> ScopeMemory:
+        if scope not in self._memories:
+            memory = ScopeMemory(self.repository(scope), self._index, self.masker.mask)
+            self._memories.setdefault(scope, memory)
+        return self._memories[scope]
+
+    def services(self, scope: str) -> Services:
+        return Services(
+            settings=self.settings,
+            repository=self.repository(scope),
+            models=self.models,
+            memory=self.memory(scope).recall,
+            compress=ByModel(self.models) if self.settings.compressor == "llm" else by_template,
+            toolset=self._toolset,
+            workspace=self._workspace,
+            masker=self.masker,
+            overflow=self._overflow,
+        )
+
+    async def close(self) -> None:
+        try:
+            for memory in list(self._memories.values()):
+                await memory.consolidator.flush()
+        finally:
+            await self.models.close()
+            await self._index.close()
+            await self.store.close()

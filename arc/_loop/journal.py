@@ -1,0 +1,88 @@
+"""Writing a task's journal."""
+
+import asyncio
+import time
+from typing import Any
+
+from pydantic_core import to_json
+
+from arc._core.models import text_block
+from arc._core.repository import Repository
+from arc._core.store import Append, Lease, Write
+from arc._core.transcript import Transcript
+
+
+class Journal:
+    """All that one task writes, in order, under its lease.
+
+    Writes are staged at once and committed in the background. Those staged with no `await`
+    between them are committed together, and concurrent threads share commits.
+    """
+
+    def __init__(self, repository: Repository, lease: Lease) -> None:
+        self.repository = repository
+        self._lease = lease
+        self._staged: list[Write] = []
+        self._last_commit: asyncio.Task[None] | None = None
+        self._failure: Exception | None = None
+
+    def stage(self, *writes: Write) -> None:
+        if writes and not self._staged:
+            self._last_commit = asyncio.create_task(self._commit_after(self._last_commit))
+        self._staged += writes
+
+    async def flush(self) -> None:
+        """Wait until all that was staged is stored. Call this before any effect."""
+        if self._last_commit and not self._last_commit.done():
+            await asyncio.shield(self._last_commit)
+        if self._failure:
+            raise self._failure
+
+    async def conversation(self, log: str) -> "Conversation":
+        return Conversation(self, log, Transcript.of(await self.repository.entries(log)))
+
+    async def _commit_after(self, previous: asyncio.Task[None] | None) -> None:
+        if previous:
+            await previous
+        writes, self._staged = self._staged, []
+        if self._failure:  # a log with a hole in it could not be folded
+            return
+        try:
+            await self.repository.commit(writes, self._lease)
+        except Exception as error:
+            self._failure = error
+
+
+class Conversation:
+    """One log, and the transcript that it folds into."""
+
+    def __init__(self, journal: Journal, log: str, transcript: Transcript) -> None:
+        self.journal = journal
+        self.transcript = transcript
+        self._log = log
+
+    def record(self, entry_type: str, /, **fields: Any) -> None:
+        entry = {"type": entry_type, "at": round(time.time(), 3), **fields}
+        self.journal.stage(Append(self._log, to_json(entry)))
+        self.transcript.apply(entry)
+
+    def notify(self, kind: str, text: str) -> None:
+        """Tell the model something at its next step, in Arc's own voice."""
+        self.record("user", notice=kind, content=[text_block(f"<arc-notice>{text}</arc-notice>")])
+
+    def end(self, status: str, **outcome: Any) -> None:
+        self.close_open_calls()
+        self.record("end", status=status, **outcome)
+
+    def close_open_calls(self) -> None:
+        """Give every call a result, since the API rejects a history that lacks one."""
+        for call in self.transcript.open_calls:
+            started = call["id"] in self.transcript.started
+            text = OUTCOME_UNKNOWN if started else "Not run: the turn stopped before this call."
+            self.record("tool_result", id=call["id"], content=text, is_error=True)
+
+
+OUTCOME_UNKNOWN = (
+    "This call was interrupted, and its outcome is unknown: it may have partly run, or run in "
+    "full. Check its effects before you repeat it."
+)

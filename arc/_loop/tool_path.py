@@ -1,0 +1,144 @@
+"""The one path of every tool call: validate, permit, journal, run, mask, cap, record."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+from arc._core.errors import StoreError, ToolError
+from arc._core.events import ToolEnd, ToolStart
+from arc._core.models import Block, text_block
+from arc._core.text import clip, did_you_mean, well_formed
+from arc._loop.journal import OUTCOME_UNKNOWN, Conversation
+from arc._loop.reporter import Reporter
+from arc._tools.context import ThreadContext, ToolContext
+from arc._tools.overflow import Overflow
+from arc._tools.secrets import Masker
+from arc._tools.tool import Finish, Tool, ToolOutput
+
+# Returns if the call may run; raises ToolError if it is denied, or Suspended to wait.
+Permit = Callable[[Tool, dict[str, Any], ToolContext], Awaitable[None]]
+
+_EVENT_OUTPUT_CHARS = 2_000
+_MASK_ON_THE_LOOP_CHARS = 20_000
+
+
+@dataclass
+class ToolPath:
+    offered: Sequence[Tool]
+    conversation: Conversation
+    thread: ThreadContext
+    reporter: Reporter
+    permit: Permit
+    masker: Masker
+    overflow: Overflow
+    max_output: int
+    finish: Finish | None = field(default=None, init=False)  # as returned, not yet made JSON
+
+    def __post_init__(self) -> None:
+        self._tools = {tool.name: tool for tool in self.offered}
+        self.definitions = [tool.definition for tool in self.offered]
+
+    async def run_open_calls(self) -> None:
+        """Run a reply's calls in order, except that concurrent tools are not waited for."""
+        beside: list[asyncio.Task[None]] = []
+        try:
+            for call in self.conversation.transcript.open_calls:
+                tool = self._tools.get(call["name"])
+                if self.conversation.transcript.turn.finish:
+                    break
+                if tool and tool.concurrent:
+                    beside.append(asyncio.create_task(self.run(call)))
+                else:
+                    await self.run(call)
+        except asyncio.CancelledError:
+            for task in beside:
+                task.cancel()
+            raise
+        finally:
+            # One that must suspend lets its siblings finish first, so that no work is cut short.
+            outcomes = await asyncio.gather(*beside, return_exceptions=True) if beside else []
+        for outcome in outcomes:
+            if outcome is not None:
+                raise outcome
+        self.conversation.close_open_calls()
+
+    async def run(self, call: Block) -> None:
+        context = ToolContext(self.thread, call["id"])
+        shown = self.masker.mask_json(call["input"])
+        self.reporter.emit(ToolStart(call_id=call["id"], name=call["name"], arguments=shown))
+        try:
+            result = await self._invoke(call, context)
+        except asyncio.CancelledError:
+            self._record_evidence_so_far(context)
+            raise
+        except StoreError:
+            raise
+        except ToolError as error:
+            result = ToolOutput(str(error) or "The call failed.", is_error=True)
+        except Exception as error:
+            result = ToolOutput(f"{type(error).__name__}: {error}", is_error=True)
+        await self._record_result(call, result, context)
+
+    async def _invoke(self, call: Block, context: ToolContext) -> Any:
+        name = call["name"]
+        tool = self._tools.get(name)
+        if tool is None:
+            hint = did_you_mean(name, self._tools)
+            raise ToolError(f"There is no tool {name!r}.{hint} You have: {', '.join(self._tools)}.")
+        arguments = tool.validate(call["input"])
+        if call["id"] not in self.conversation.transcript.started:
+            await self.permit(tool, arguments, context)
+            self.conversation.record("tool_start", id=call["id"])
+        elif not (tool.read_only or tool.idempotent):
+            raise ToolError(OUTCOME_UNKNOWN)
+        if not tool.read_only:
+            await self.conversation.journal.flush()
+        return await tool.invoke(arguments, context)
+
+    async def _record_result(self, call: Block, result: Any, context: ToolContext) -> None:
+        extra: dict[str, Any] = {}
+        if isinstance(result, Finish):
+            self.finish, result = result, result.result
+            extra["finish"] = self.masker.mask_json(to_jsonable_python(result, fallback=str))
+        output = result if isinstance(result, ToolOutput) else ToolOutput(_as_text(result))
+        if len(output.text) < min(self.max_output, _MASK_ON_THE_LOOP_CHARS) // 4:
+            text = self._make_safe(output.text, call["id"])
+        else:
+            text = await asyncio.to_thread(self._make_safe, output.text, call["id"])
+        if output.is_error:
+            extra["is_error"] = True
+        if evidence := context.evidence.model_dump(exclude_defaults=True):
+            extra["evidence"] = evidence
+        with_media = output.media and not output.is_error
+        content = [text_block(text), *output.media] if with_media else text
+        self.conversation.record("tool_result", id=call["id"], content=content, **extra)
+        self.reporter.emit(
+            ToolEnd(
+                call_id=call["id"],
+                name=call["name"],
+                output=clip(text, _EVENT_OUTPUT_CHARS),
+                is_error=output.is_error,
+            )
+        )
+
+    def _make_safe(self, text: str, call_id: str) -> str:
+        if not text.strip():
+            return "(no output)"
+        masked = self.masker.mask(well_formed(text))
+        return self.overflow.cap(self.thread.task_key, call_id, masked, self.max_output)
+
+    def _record_evidence_so_far(self, context: ToolContext) -> None:
+        if evidence := context.evidence.model_dump(exclude_defaults=True):
+            self.conversation.record("evidence", evidence=evidence)
+
+
+def _as_text(result: Any) -> str:
+    if result is None or isinstance(result, str):
+        return result or ""
+    try:
+        return to_json(result, fallback=str).decode()
+    except ValueError:  # bytes that are not text, or a structure that holds itself
+        return repr(result)

@@ -1,0 +1,109 @@
+"""The turn loop: ask the model, run its tools, repeat until a final reply is accepted.
+
+Where to go next is read off the transcript, so a resumed turn enters the graph wherever its
+journal left off. That is why the graph has no checkpointer.
+"""
+
+from typing import Literal, TypedDict
+
+from langgraph.graph import START, StateGraph
+
+from arc._core.events import StepEnd, StepStart
+from arc._core.models import ModelRequest
+from arc._core.transcript import Entry
+from arc._loop.agent import Agent
+
+MAX_CUT_OFFS = 3
+
+
+class _State(TypedDict):
+    agent: Agent
+
+
+async def take_turn(agent: Agent) -> Entry:
+    """Run until the turn ends, and return the journal entry that says how."""
+    conversation, transcript = agent.conversation, agent.conversation.transcript
+    if (transcript.system, transcript.tools) != (agent.system, agent.tools.definitions):
+        conversation.record("setup", system=agent.system, tools=agent.tools.definitions)
+    await _GRAPH.ainvoke({"agent": agent}, {"recursion_limit": 3 * agent.max_steps + 10})
+    assert transcript.turn.ending is not None
+    return transcript.turn.ending
+
+
+async def _next(state: _State) -> Literal["ask", "act", "conclude", "__end__"]:
+    transcript = state["agent"].conversation.transcript
+    if transcript.turn.ending:
+        return "__end__"
+    if transcript.open_calls:
+        return "act"
+    if transcript.turn.finish or transcript.turn.stop_reason not in ("", "tool_use", "pause_turn"):
+        return "conclude"
+    return "ask"
+
+
+async def _ask(state: _State) -> None:
+    agent = state["agent"]
+    conversation, transcript = agent.conversation, agent.conversation.transcript
+    step = transcript.turn.steps + 1
+    if step > agent.max_steps:
+        agent.out_of_steps(conversation)
+        return
+    _warn_near_a_limit(agent, step)
+    await conversation.journal.flush()
+
+    agent.reporter.emit(StepStart(step=step, model=agent.models.resolve(agent.model).model))
+    request = ModelRequest(
+        agent.model, transcript.system, transcript.messages, agent.max_tokens, transcript.tools
+    )
+    reply = await agent.models.ask(request, agent.meter, agent.reporter.stream_text)
+    agent.reporter.finish_text()
+    conversation.record(
+        "reply", content=reply.content, stop_reason=reply.stop_reason, model=reply.model
+    )
+    if reply.stop_reason == "refusal":
+        category = f" ({reply.refusal})" if reply.refusal else ""
+        conversation.end("failed", error=f"The model refused to go on{category}.")
+    agent.reporter.emit(
+        StepEnd(step=step, model=reply.model, stop_reason=reply.stop_reason, usage=reply.usage)
+    )
+
+
+async def _act(state: _State) -> None:
+    await state["agent"].tools.run_open_calls()
+
+
+async def _conclude(state: _State) -> None:
+    agent = state["agent"]
+    conversation, turn = agent.conversation, agent.conversation.transcript.turn
+    if turn.finish:
+        conversation.end("completed", text=turn.finish["content"], output=turn.finish["finish"])
+    elif turn.cut_offs >= MAX_CUT_OFFS:
+        error = f"{MAX_CUT_OFFS} replies in a row were cut off at max_tokens ({agent.max_tokens})."
+        conversation.end("failed", error=error)
+    elif turn.cut_offs:
+        conversation.notify(
+            "cut_off",
+            f"Your reply was cut off at max_tokens ({agent.max_tokens}), so no tool call in it was "
+            "run and nothing was changed. Try again in smaller pieces, or answer more briefly.",
+        )
+    elif not turn.texts[-1] and not turn.notices["empty"]:
+        conversation.notify("empty", "Your reply was empty. Carry on, or give your final answer.")
+    else:
+        await agent.judge(conversation, turn.texts[-1])
+
+
+def _warn_near_a_limit(agent: Agent, step: int) -> None:
+    turn = agent.conversation.transcript.turn
+    if turn.stop_reason == "pause_turn":  # the reply must be sent back as the last message
+        return
+    if step == agent.max_steps:
+        agent.conversation.notify("last_step", f"This is your last step. {agent.last_call}")
+    elif agent.clock.nearly_out and not turn.notices["low_on_time"]:
+        agent.conversation.notify("low_on_time", f"Your time is nearly up. {agent.last_call}")
+
+
+_builder = StateGraph(_State)
+_builder.add_node("ask", _ask).add_node("act", _act).add_node("conclude", _conclude)
+for _node in (START, "ask", "act", "conclude"):
+    _builder.add_conditional_edges(_node, _next)
+_GRAPH = _builder.compile(checkpointer=False)

@@ -1,0 +1,1 @@
+"""A task: its orchestrator, the threads it dispatches, and the episodes they leave."""

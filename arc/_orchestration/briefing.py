@@ -1,0 +1,54 @@
+"""The words that open a conversation, and those that carry an episode to a model."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+
+from arc._core.models import Block, text_block
+from arc._core.records import Episode
+from arc._core.text import clip
+
+_CONTEXT_CHARS = 100_000  # of all context episodes together
+_LISTED_FILES = 50
+
+
+@cache
+def prompt(name: str) -> str:
+    return files(__package__).joinpath("prompts", f"{name}.md").read_text("utf-8").strip()
+
+
+def section(tag: str, body: str) -> list[Block]:
+    """A tagged block, or none if it would be empty. The body cannot close the tag."""
+    if not body.strip():
+        return []
+    body = re.sub(rf"<(?=/?(?:{tag}|arc-notice)\b)", "&lt;", body)
+    return [text_block(f"<{tag}>\n{body}\n</{tag}>")]
+
+
+def describe(episode: Episode, summary_chars: int | None = None) -> str:
+    """What was observed comes before the thread's own account, so no cut can remove it."""
+    lines = [f"Episode {episode.id}: {episode.status}"]
+    if episode.error:
+        lines.append(f"Cause: {episode.error}")
+    for label, paths in (
+        ("Files read", episode.files_read),
+        ("Files modified", episode.files_modified),
+        ("Artifacts", [f"{a.path} ({a.size:,} bytes)" for a in episode.artifacts]),
+        ("Warnings", episode.warnings),
+    ):
+        if paths:
+            lines.append(f"{label}: {_some_of(paths)}")
+    lines.append(clip(episode.summary, summary_chars) if summary_chars else episode.summary)
+    return "\n".join(lines)
+
+
+def context_episodes(episodes: Sequence[Episode]) -> list[Block]:
+    share = _CONTEXT_CHARS // max(len(episodes), 1)
+    described = (f"Action: {clip(e.action, 300)}\n{describe(e, share)}" for e in episodes)
+    return section("context_episodes", "\n\n".join(described))
+
+
+def _some_of(items: Sequence[str]) -> str:
+    more = len(items) - _LISTED_FILES
+    return ", ".join(items[:_LISTED_FILES]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,98 @@
+"""Turning an ended thread's journal into its episode."""
+
+import asyncio
+from collections.abc import Sequence
+
+from pydantic_core import to_json
+
+from arc._core.errors import ToolError
+from arc._core.events import ThreadEnd
+from arc._core.evidence import Evidence
+from arc._core.models import Block, Message
+from arc._core.records import Artifact, Assignment, Episode, ToolCall
+from arc._core.text import clip, one_line
+from arc._core.transcript import Entry
+from arc._core.usage import Tokens
+from arc._loop.journal import Conversation
+from arc._orchestration.running import RunningTask
+from arc._tools.local.workspace import Workspace
+from arc._tools.secrets import Masker
+
+
+async def leave_episode(
+    running: RunningTask, assignment: Assignment, conversation: Conversation
+) -> Episode:
+    services = running.services
+    episode, trace = await asyncio.to_thread(_observe, running, assignment, conversation)
+    episode.summary = await services.compress(episode, trace, running.bill.meter("consolidation"))
+    running.journal.stage(services.repository.episodes.put(episode))
+    await running.journal.flush()
+    running.reporter(episode.id).emit(ThreadEnd(episode=episode))
+    return episode
+
+
+def _observe(
+    running: RunningTask, assignment: Assignment, conversation: Conversation
+) -> tuple[Episode, list[Message]]:
+    """The episode, with the thread's report for a summary, and the masked trace."""
+    services, task, turn = running.services, running.task, conversation.transcript.turn
+    masker, evidence, ending = services.masker, turn.evidence, turn.ending
+    assert ending is not None
+    artifacts, stale = _artifacts(services.workspace, evidence, assignment.expect_files)
+    episode = Episode(
+        id=assignment.id,
+        scope=task.scope,
+        task_id=task.id,
+        session_id=task.session_id,
+        index=assignment.index,
+        action=masker.mask(assignment.action),
+        summary=masker.mask(ending.get("text", "")),
+        status=ending["status"],
+        error=clip(masker.mask(ending["error"]), 2_000) if "error" in ending else None,
+        tool_calls=[_tool_call(call, result, masker) for call, result in turn.calls],
+        files_read=evidence.read,
+        files_modified=evidence.modified,
+        file_hashes=evidence.hashes,
+        artifacts=artifacts,
+        warnings=masker.mask_json(evidence.warnings + stale),
+        model=turn.model or services.models.resolve(assignment.model).model,
+        tier=services.models.resolve(assignment.model).tier,
+        steps=turn.steps,
+        usage=running.bill.usage.by_thread.get(assignment.id, Tokens()),
+        duration_ms=round((ending["at"] - turn.began_at) * 1000),
+        parent_episode_ids=assignment.context_episode_ids,
+        recalled_ids=list(dict.fromkeys(running.session.transcript.recalled_ids)),
+    )
+    history = conversation.transcript.full_history
+    return episode, [Message(m.role, masker.mask_json(m.content)) for m in history]
+
+
+def _tool_call(call: Block, result: Entry, masker: Masker) -> ToolCall:
+    return ToolCall(
+        name=call["name"],
+        id=call["id"],
+        arguments=one_line(to_json(masker.mask_json(call["input"])).decode(), 200),
+        is_error=result.get("is_error", False),
+        exit_code=result.get("evidence", {}).get("exit_code"),
+    )
+
+
+def _artifacts(
+    workspace: Workspace, evidence: Evidence, expected: Sequence[str]
+) -> tuple[list[Artifact], list[str]]:
+    """What the thread delivered, read from the disk, and warnings of what was there already."""
+    artifacts, stale = dict(evidence.artifacts), []
+    for path in evidence.modified:
+        is_output = (workspace.root / path).is_relative_to(workspace.output_dir)
+        is_expected = any(path == e or path.startswith(f"{e}/") for e in expected)
+        if path not in artifacts and (is_output or is_expected):
+            try:
+                artifact = workspace.describe(workspace.resolve(path))
+            except ToolError:  # it has become a link that leads outside
+                continue
+            if artifact:
+                artifacts[path] = artifact
+    for path in expected:
+        if path not in artifacts and (workspace.root / path).is_file():
+            stale.append(f"{path} exists, but this thread did not write it")
+    return list(artifacts.values()), stale

@@ -1,0 +1,107 @@
+"""The orchestrator's turn: its first message, its tools, and what counts as an answer."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from arc._core.errors import Suspended
+from arc._core.models import Block, text_block
+from arc._core.records import now
+from arc._loop.clock import Clock
+from arc._loop.journal import Conversation
+from arc._loop.turn import take_turn
+from arc._orchestration import briefing
+from arc._orchestration.dispatch import Dispatcher
+from arc._orchestration.lookup import Lookup
+from arc._orchestration.running import RunningTask
+from arc._tools.tool import Finish, describe_problems
+
+_LISTING_CHARS = 6_000
+_OUTPUT_RETRIES = 2
+_FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*)\n```", re.DOTALL | re.MULTILINE)
+
+
+@dataclass
+class Orchestrator:
+    running: RunningTask
+    dispatcher: Dispatcher
+    output_type: type[BaseModel] | None
+
+    async def begin(self, prompt: str, history: list[dict[str, Any]] | None) -> None:
+        """Open this task's turn in its session. Nothing is awaited between the writes."""
+        services, session = self.running.services, self.running.session
+        settings = services.settings
+        seen = session.transcript.recalled_ids if history is None else []
+        listing, notes = await asyncio.gather(
+            asyncio.to_thread(services.workspace.listing, _LISTING_CHARS),
+            services.memory.notes(prompt, settings.recall_tokens, seen),
+        )
+        environment = (
+            f"Today is {now():%A %Y-%m-%d} (UTC). Threads run on {settings.thread_model} unless "
+            f"you choose a tier. Files for the user go in "
+            f"{services.workspace.relative(settings.output_dir)}/ unless they say otherwise."
+        )
+        content = [
+            *briefing.section("environment", environment),
+            *briefing.section("workspace", listing),
+            *([text_block(notes.text)] if notes.text else []),
+            *self._answer_format(),
+            text_block(prompt),
+        ]
+        session.close_open_calls()
+        if history is not None:
+            session.record("history", messages=history)
+        session.record("turn", id=self.running.task.id)
+        session.record("user", content=content, recalled_ids=notes.ids)
+
+    async def run(self) -> Finish | None:
+        """Take the turn to its end. Returns what a tool finished it with, if one did."""
+        running, settings = self.running, self.running.services.settings
+        channel = running.channel(None, Clock(None))
+        builtin = [*self.dispatcher.tools, *Lookup(running).tools, *channel.tools]
+        agent = running.agent(
+            running.session,
+            running.context(running.session),
+            channel,
+            system=f"{briefing.prompt('orchestrator')}\n\n{settings.system_prompt}".strip(),
+            tools=running.services.toolset.for_orchestrator(builtin),
+            model=settings.model,
+            max_steps=settings.max_turns,
+            judge=self._judge,
+            out_of_steps=self._out_of_turns,
+            last_call="Answer now with what you have, and say what remains undone.",
+        )
+        await take_turn(agent)
+        return agent.tools.finish
+
+    def _answer_format(self) -> list[Block]:
+        if self.output_type is None:
+            return []
+        schema = to_json(self.output_type.model_json_schema()).decode()
+        rule = "A program reads your final reply. It must be only JSON that fits this schema:"
+        return briefing.section("answer_format", f"{rule}\n{schema}")
+
+    async def _judge(self, conversation: Conversation, answer: str) -> None:
+        if self.output_type is None:
+            conversation.end("completed", text=answer)
+            return
+        fenced = _FENCED.search(answer)
+        try:
+            document = fenced[1] if fenced else answer
+            self.output_type.model_validate_json(document)
+        except ValidationError as error:
+            problem = f"does not fit {self.output_type.__name__}: {describe_problems(error)}."
+            if conversation.transcript.turn.notices["invalid_output"] < _OUTPUT_RETRIES:
+                conversation.notify("invalid_output", f"Your answer {problem} Send only the JSON.")
+            else:
+                conversation.end("failed", text=answer, error=f"The answer still {problem}")
+        else:
+            conversation.end("completed", text=answer, document=document)
+
+    def _out_of_turns(self, _: Conversation) -> None:
+        limit = self.running.services.settings.max_turns
+        raise Suspended("max_turns", f"The orchestrator reached its limit of {limit} (max_turns).")

@@ -1,0 +1,16 @@
+"""What a caller asks of a task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+
+@dataclass(frozen=True)
+class TaskRequest:
+    task_id: str
+    prompt: str
+    session_id: str | None
+    history: list[dict[str, Any]] | None
+    output_type: type[BaseModel] | None
+    caller: Any

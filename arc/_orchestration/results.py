@@ -1,0 +1,34 @@
+"""Reading a task back from the store."""
+
+from arc._core.leases import is_held, task_lease
+from arc._core.records import RunResult, Task
+from arc._core.repository import Repository
+
+
+async def as_it_stands(repository: Repository, task: Task) -> Task:
+    """A task whose process died is still stored as running."""
+    lease = task_lease(task.id)
+    if task.status != "running" or await is_held(repository.store, repository.scope, lease):
+        return task
+    task = await repository.tasks.get(task.id) or task  # it may have just ended
+    interrupted = {"status": "paused", "reason": "interrupted"}
+    return task.model_copy(update=interrupted) if task.status == "running" else task
+
+
+async def result_of(repository: Repository, task: Task) -> RunResult:
+    assert task.status != "running"
+    episodes = await repository.episodes_of(task.id)
+    by_ending = sorted(episodes, key=lambda episode: episode.created_at)
+    artifacts = {a.path: a for episode in by_ending for a in episode.artifacts}
+    return RunResult(
+        task_id=task.id,
+        session_id=task.session_id,
+        status=task.status,
+        text=task.text,
+        output=task.output,
+        episodes=episodes,
+        artifacts=list(artifacts.values()),
+        usage=await repository.usage(task.id),
+        error=task.error,
+        reason=task.reason,
+    )

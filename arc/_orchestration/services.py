@@ -1,0 +1,29 @@
+"""What a task works with. The facade supplies the concrete parts."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from arc._core.memory import Recollection
+from arc._core.models import Message, Meter, Models
+from arc._core.records import Episode
+from arc._core.repository import Repository
+from arc._core.settings import Settings
+from arc._orchestration.toolset import Toolset
+from arc._tools.local.workspace import Workspace
+from arc._tools.overflow import Overflow
+from arc._tools.secrets import Masker
+
+Compressor = Callable[[Episode, Sequence[Message], Meter], Awaitable[str]]
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    repository: Repository
+    models: Models
+    memory: Recollection
+    compress: Compressor
+    toolset: Toolset
+    workspace: Workspace
+    masker: Masker
+    overflow: Overflow

@@ -1,0 +1,163 @@
+"""One thread, from its first message to the end of its turn."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from arc._core.errors import ArcError, StoreError
+from arc._core.events import ThreadStart
+from arc._core.models import text_block
+from arc._core.records import Assignment, Episode
+from arc._core.repository import thread_log
+from arc._core.text import clip
+from arc._loop.clock import Clock
+from arc._loop.journal import Conversation
+from arc._loop.turn import take_turn
+from arc._orchestration import briefing
+from arc._orchestration.episode import leave_episode
+from arc._orchestration.running import RunningTask
+from arc._tools.context import ThreadContext
+
+_REQUEST_CHARS = 6_000
+_INCOMPLETE = "INCOMPLETE"
+_LAST_CALL = f'Reply now with your report, beginning "{_INCOMPLETE}:" if any work remains.'
+
+
+@dataclass
+class Thread:
+    running: RunningTask
+    assignment: Assignment
+    context_episodes: Sequence[Episode]
+    listing: Callable[[], Awaitable[str]]
+
+    async def run(self) -> Episode:
+        """Start or continue the thread. A suspension passes through; a failure is an episode."""
+        running, assignment = self.running, self.assignment
+        conversation = await open_thread(running, assignment)
+        choice = running.services.models.resolve(assignment.model)
+        action = running.services.masker.mask(assignment.action)
+        running.reporter(assignment.id).emit(
+            ThreadStart(index=assignment.index, action=action, tier=choice.tier, model=choice.model)
+        )
+        if not conversation.transcript.turn.ending:
+            await self._work(conversation)
+        return await leave_episode(running, assignment, conversation)
+
+    async def _work(self, conversation: Conversation) -> None:
+        context = self.running.context(
+            conversation,
+            episode_id=self.assignment.id,
+            action=self.assignment.action,
+            context_episodes=self.context_episodes,
+        )
+        clock = Clock(self.running.services.settings.thread_timeout)
+        try:
+            async with clock.running():
+                await self._take_turn(conversation, context, clock)
+        except StoreError:
+            raise
+        except Exception as error:
+            if clock.expired:
+                conversation.end("timed_out", error=self._time_limit)
+            else:
+                cause = error if isinstance(error, ArcError) else f"{type(error).__name__}: {error}"
+                logging.getLogger("arc").debug("A thread failed", exc_info=True)
+                conversation.end("failed", error=str(cause))
+        finally:
+            await _clean_up(conversation, context)
+
+    async def _take_turn(
+        self, conversation: Conversation, context: ThreadContext, clock: Clock
+    ) -> None:
+        channel = self.running.channel(self.assignment.id, clock)
+        tools = await self.running.services.toolset.for_thread(context, channel.tools)
+        if not conversation.transcript.messages:
+            await self._brief(conversation, context)
+        agent = self.running.agent(
+            conversation,
+            context,
+            channel,
+            system=briefing.prompt("thread"),
+            tools=tools,
+            model=self.assignment.model,
+            max_steps=self._max_steps,
+            judge=self._judge,
+            out_of_steps=lambda conversation: conversation.end(
+                "step_limit", error=self._step_limit
+            ),
+            last_call=_LAST_CALL,
+        )
+        await take_turn(agent)
+
+    async def _brief(self, conversation: Conversation, context: ThreadContext) -> None:
+        content = [
+            *briefing.section("user_request", clip(self.running.task.prompt, _REQUEST_CHARS)),
+            *briefing.section("workspace", await self.listing()),
+            *briefing.section("environment", "\n".join(context.environment)),
+            *briefing.context_episodes(self.context_episodes),
+            *briefing.section("expected_files", "\n".join(self.assignment.expect_files)),
+            text_block(self.assignment.action),
+        ]
+        conversation.record("user", content=content)
+
+    async def _judge(self, conversation: Conversation, report: str) -> None:
+        turn = conversation.transcript.turn
+        gave_up = report.lstrip("*# \n").startswith(_INCOMPLETE)
+        missing = ", ".join(await self._missing_files())
+        has_steps_left = turn.steps < self._max_steps
+        problem = f"Expected files are missing: {missing}." if missing else ""
+        if missing and has_steps_left and not turn.notices["missing_files"]:
+            conversation.notify(
+                "missing_files", f"{problem} Create them, or report why you cannot."
+            )
+        elif not (missing or gave_up):
+            conversation.end("completed", text=report)
+        elif not has_steps_left and not turn.notices["missing_files"]:
+            conversation.end(
+                "step_limit", text=report, error=f"{self._step_limit} {problem}".strip()
+            )
+        elif gave_up and turn.notices["low_on_time"]:
+            conversation.end(
+                "timed_out", text=report, error=f"{self._time_limit} {problem}".strip()
+            )
+        else:
+            error = problem or "The thread reported that it could not finish."
+            conversation.end("incomplete", text=report, error=error)
+
+    async def _missing_files(self) -> list[str]:
+        root, expected = self.running.services.workspace.root, self.assignment.expect_files
+        if not expected:
+            return []
+        return await asyncio.to_thread(lambda: [p for p in expected if not (root / p).exists()])
+
+    @property
+    def _max_steps(self) -> int:
+        limit = self.running.services.settings.thread_max_steps
+        return min(self.assignment.max_steps or limit, limit)
+
+    @property
+    def _step_limit(self) -> str:
+        return f"The thread reached its limit of {self._max_steps} steps."
+
+    @property
+    def _time_limit(self) -> str:
+        seconds = self.running.services.settings.thread_timeout
+        return f"The thread timed out at its limit of {seconds:g} seconds."
+
+
+async def open_thread(running: RunningTask, assignment: Assignment) -> Conversation:
+    conversation = await running.journal.conversation(thread_log(assignment.id))
+    if not conversation.transcript.turn.id:
+        conversation.record("turn", id=assignment.id, ttl=running.services.settings.trace_ttl)
+    return conversation
+
+
+async def _clean_up(conversation: Conversation, context: ThreadContext) -> None:
+    try:
+        async with contextlib.AsyncExitStack() as stack:
+            for cleanup in context.cleanups:
+                stack.push_async_callback(cleanup)
+    except Exception as error:
+        conversation.record("evidence", evidence={"warnings": [f"Clean-up failed: {error}"]})

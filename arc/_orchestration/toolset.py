@@ -1,0 +1,62 @@
+"""Which tools the orchestrator and each thread are offered."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from arc._core.errors import ConfigError
+from arc._core.settings import Settings
+from arc._core.text import did_you_mean
+from arc._tools.context import ThreadContext, ToolProvider
+from arc._tools.tool import Tool, as_tool, call_either
+
+_FOR_BOTH = ("AskUser", "TellUser")
+_FOR_THE_ORCHESTRATOR = ("Thread", "Inspect", "Recall", "Remember", *_FOR_BOTH)
+_FOR_THREADS = ("Read", "Write", "Edit", "Glob", "Grep", "Bash", *_FOR_BOTH)
+
+
+class Toolset:
+    """Checks the settings when it is made, so that a bad tool fails before any request."""
+
+    def __init__(self, settings: Settings, builtin_provider: ToolProvider) -> None:
+        known = dict.fromkeys(_FOR_THE_ORCHESTRATOR + _FOR_THREADS)
+        chosen = known if settings.builtin_tools is None else settings.builtin_tools
+        for name in chosen:
+            if name not in known:
+                hint = did_you_mean(name, known)
+                raise ConfigError(f"builtin_tools names {name!r}, not one of {list(known)}.{hint}")
+        if not isinstance(settings.tool_provider, ToolProvider | None):
+            raise ConfigError("tool_provider needs a method `tools(thread)` that returns tools.")
+        self._chosen = {"Thread", *chosen}
+        self._builtin_provider = builtin_provider
+        self._custom_provider = settings.tool_provider
+        self._thread_tools = [as_tool(tool) for tool in settings.thread_tools]
+        self._orchestrator_tools = [as_tool(tool) for tool in settings.orchestrator_tools]
+        for builtin, custom in (
+            (_FOR_THE_ORCHESTRATOR, self._orchestrator_tools),
+            (_FOR_BOTH if self._custom_provider else _FOR_THREADS, self._thread_tools),
+        ):
+            _refuse_twins([*self._chosen.intersection(builtin), *(tool.name for tool in custom)])
+
+    def for_orchestrator(self, builtin: Sequence[Tool]) -> list[Tool]:
+        return self._narrowed(builtin) + self._orchestrator_tools
+
+    async def for_thread(self, thread: ThreadContext, builtin: Sequence[Tool]) -> list[Tool]:
+        provider = self._custom_provider or self._builtin_provider
+        provided = [as_tool(tool) for tool in await call_either(provider.tools, thread)]
+        if not self._custom_provider:
+            provided = self._narrowed(provided)
+        tools = provided + self._narrowed(builtin) + self._thread_tools
+        _refuse_twins(tool.name for tool in tools)
+        return tools
+
+    def _narrowed(self, tools: Sequence[Tool]) -> list[Tool]:
+        return [tool for tool in tools if tool.name in self._chosen]
+
+
+def _refuse_twins(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ConfigError(
+                f"Two tools are named {name!r}. Rename one, or leave a built-in one out of "
+                "builtin_tools."
+            )
