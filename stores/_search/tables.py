@@ -13,11 +13,12 @@ from arc._core.store import Row
 from arc.stores._search.documents import document_of
 from arc.stores._search.terms import indexable, match_expression
 
-VERSION = 1  # raise it when the tables, the documents or their terms change
+VERSION = 2  # raise it when the tables, the documents or their terms change
 
 _TABLES = """
 CREATE TABLE source (identity TEXT NOT NULL);
 CREATE TABLE scopes (number INTEGER PRIMARY KEY, name TEXT UNIQUE, revision INTEGER NOT NULL);
+CREATE TABLE unpurged (scope INTEGER PRIMARY KEY);
 CREATE TABLE documents (
     number INTEGER PRIMARY KEY, scope INTEGER, kind TEXT, id TEXT, created REAL, hit TEXT,
     UNIQUE (scope, kind, id)
@@ -40,14 +41,14 @@ def absorb(db: Connection, identity: str, scope: str, after: int, rows: Sequence
         number, revision = _scope(db, identity, scope) or _add_scope(db, identity, scope)
         if revision < after:  # rebuilt meanwhile: these rows would leave a gap
             return revision
-        erased = False
         for row in rows:
-            if row.revision > revision:
-                erased |= _remove(db, number, row) and row.data is None
-                _add(db, number, row)
-                revision = row.revision
-        if erased:  # FTS5 keeps a deleted row's words until its segments are merged
-            db.execute(f"INSERT INTO text_{number} (text_{number}) VALUES ('optimize')")
+            if row.revision <= revision:  # another process got here first
+                continue
+            _remove(db, number, row)
+            _add(db, number, row)
+            if row.data is None:
+                db.execute("REPLACE INTO unpurged VALUES (?)", (number,))
+            revision = row.revision
         db.execute("UPDATE scopes SET revision = ? WHERE number = ?", (revision, number))
         return revision
 
@@ -61,6 +62,7 @@ def clear(db: Connection, identity: str) -> None:
 def search(
     db: Connection, identity: str, scope: str, query: str, limit: int, kinds: Sequence[str]
 ) -> list[Hit]:
+    _purge(db, identity)
     expression = match_expression(query)
     with db:
         db.execute("BEGIN")
@@ -76,6 +78,25 @@ def search(
             (expression, *kinds, limit),
         ).fetchall()
         return [_hit(db, number, score) for number, score in best]
+
+
+def _purge(db: Connection, identity: str) -> None:
+    """FTS5 keeps a deleted row's words until its segments are merged, so merge them."""
+    with db:
+        db.execute("BEGIN")
+        if not _unpurged(db, identity):
+            return
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for number in _unpurged(db, identity):
+            db.execute(f"INSERT INTO text_{number} (text_{number}) VALUES ('optimize')")
+            db.execute("DELETE FROM unpurged WHERE scope = ?", (number,))
+
+
+def _unpurged(db: Connection, identity: str) -> list[int]:
+    if not _is_current(db, identity):
+        return []
+    return [number for (number,) in db.execute("SELECT scope FROM unpurged")]
 
 
 def _hit(db: Connection, number: int, score: float) -> Hit:
@@ -125,7 +146,7 @@ def _rebuild(db: Connection, identity: str) -> None:
     db.execute(f"PRAGMA user_version = {VERSION}")
 
 
-def _remove(db: Connection, scope: int, row: Row) -> bool:
+def _remove(db: Connection, scope: int, row: Row) -> None:
     found = db.execute(
         "SELECT number FROM documents WHERE scope = ? AND kind = ? AND id = ?",
         (scope, row.kind, row.id),
@@ -133,7 +154,6 @@ def _remove(db: Connection, scope: int, row: Row) -> bool:
     if found:
         db.execute("DELETE FROM documents WHERE number = ?", found)
         db.execute(f"DELETE FROM text_{scope} WHERE rowid = ?", found)
-    return found is not None
 
 
 def _add(db: Connection, scope: int, row: Row) -> None:

@@ -75,7 +75,8 @@ class Worker:
             pass
 
     def _serve_one(self, job: _Job) -> bool:
-        result, failure = None, None
+        result = None
+        failure: Exception | None = None
         try:
             result = self._perform(job)
         except (sqlite3.Error, OSError, UnicodeError, OverflowError) as error:
