@@ -27,6 +27,7 @@ _ATTRIBUTION = terms("""
 """)
 _RECORD_ID = re.compile(r"\b(?:mem|memo|ep)_\w+")
 _GREETING = re.compile(r"(?:hello|hi|hey|greetings|thanks?|good (?:morning|evening|day))\b", re.I)
+_STEP_NUMBER = re.compile(r"^(?:task|step|thread) #?\d+\b", re.I)
 _FINDING_LEAD = re.compile(
     r"^(?:I|we) (?:have )?(?:found|confirmed|verified|learned|noticed|discovered)(?: that)? ", re.I
 )
@@ -67,7 +68,7 @@ def draw_findings(episode: Episode, prompt: str, recalled: Sequence[str]) -> lis
         return []
     instructions = [_Instruction.of(text) for text in (episode.action, prompt)]
     notes = [(terms(line), _base_names(line)) for text in recalled for line in text.splitlines()]
-    files = file_names(episode.action[:4_000]) or episode.files_read
+    files = _subject_files(episode)
     findings: dict[str, Finding] = {}
     for statement in _informative(episode):
         about = file_names(statement.text) or file_names(statement.heading) or files
@@ -84,6 +85,13 @@ def draw_findings(episode: Episode, prompt: str, recalled: Sequence[str]) -> lis
     return list(findings.values())
 
 
+def _subject_files(episode: Episode) -> list[str]:
+    named = file_names(episode.action)
+    names = {base_name(path) for path in named}
+    both = [path for path in episode.files_read if base_name(path) in names]
+    return both or named + episode.files_read
+
+
 def _informative(episode: Episode) -> Iterator[Statement]:
     found = list(statements(episode.summary))
     for statement in found:
@@ -98,6 +106,7 @@ def _informative(episode: Episode) -> Iterator[Statement]:
 def _says_something(text: str, least_terms: int) -> bool:
     if text.endswith("?") or _INTENTION.match(text) or _CUT_MARK.search(text):
         return False
+    text = _STEP_NUMBER.sub("", text)
     substance = terms(text) - _CHATTER
     if _GREETING.match(text):
         return len(substance) > 2 and not _PERSONAL.search(text)

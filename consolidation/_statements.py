@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 _BULLET = re.compile(r"^(?:[-*+•>]|\d{1,3}[.)])\s+")
 _HEADING = re.compile(r"#{1,6}\s+(.+)|\*\*([^*\d]+)\*\*:?|(.+):\**")
-_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)\s+(?=[A-Z@`*])|(?<=。)")
+# Not after an abbreviation such as "No." or "e.g.". A sentence may open with a file name.
+_SENTENCE_END = re.compile(
+    r"(?<=[.!?])(?<!\b[A-Za-z]\.)(?<!\b[A-Z][a-z]\.)(?<!\bvs\.)"
+    r"\s+(?=[A-Z@`*]|[\w/-]+\.[a-z]{2})|(?<=。)"
+)
 _BOLD = re.compile(r"\*\*(?=\S)([^*]+)\*\*")
 _OUTPUT_FENCES = ("", "text", "txt", "output")
 
@@ -25,7 +29,11 @@ def statements(report: str) -> Iterator[Statement]:
     """Sentences, list items and table rows. A row's cells are named by their columns."""
     title = lead_in = ""
     columns: list[str] = []
+    in_list = False
     for line in _outside_code(report):
+        was_in_list, in_list = in_list, line.startswith("|") or bool(_BULLET.match(line))
+        if was_in_list and not in_list:
+            lead_in = ""
         if line.startswith("|"):
             cells = [cell.strip(" *") for cell in line.strip("|").split("|")]
             if not columns:

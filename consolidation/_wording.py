@@ -4,7 +4,7 @@ import re
 
 _TERM = re.compile(r"-?\d+(?:[.,]\d+)*(?!\w)|[^\W_]+")
 _FIGURE = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*")
-_FILE = re.compile(r"(?<![\w./-])[\w./-]*\w\w\.[A-Za-z][A-Za-z0-9]{1,6}\b(?![(\w])")
+_FILE = re.compile(r"(?<![\w./-])[\w./-]*\w\.[A-Za-z][A-Za-z0-9]{1,6}\b(?![(\w])")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|s)$")
 _QUOTES = "\"'`“”‘’"  # noqa: RUF001
 _ARTICLES = frozenset({"a", "an", "the"})

@@ -1,0 +1,59 @@
+import pytest
+
+from arc._core.records import Episode, Job, Task
+from arc._core.repository import Repository
+from arc.consolidation import ScopeMemory
+from arc.stores import MemoryStore, SQLiteStore, open_index
+
+
+class Scope(ScopeMemory):
+    """A scope's memory, and what a finished task leaves in its store."""
+
+    def __init__(self, store, index, name="default"):
+        self.repository = Repository(store, name)
+        self.index = index
+        super().__init__(self.repository, index, lambda text: text.replace("hunter2", "[masked]"))
+
+    async def finish(self, task_id, *episodes, prompt="Look into it", answer=""):
+        repository = self.repository
+        task = Task(id=task_id, session_id="s", prompt=prompt, text=answer, status="completed")
+        records = [
+            Episode(
+                **{"id": f"ep_{task_id}_{index}", "index": index, "task_id": task_id, **fields},
+                session_id="s",
+            )
+            for index, fields in enumerate(episodes)
+        ]
+        job = repository.jobs.put(Job(id=task_id, task_id=task_id))
+        await repository.commit(
+            [repository.tasks.put(task), *map(repository.episodes.put, records), job]
+        )
+
+    async def learn(self, task_id, *episodes, **task):
+        await self.finish(task_id, *episodes, **task)
+        return await self.memory.consolidate()
+
+    async def facts(self):
+        return sorted(memory.content for memory in await self.repository.memories.all())
+
+    def sibling(self, name="default"):
+        return Scope(self.repository.store, self.index, name)
+
+
+async def _opened(store):
+    index = open_index(store)
+    yield Scope(store, index)
+    await index.close()
+    await store.close()
+
+
+@pytest.fixture
+async def scope():
+    async for opened in _opened(MemoryStore()):
+        yield opened
+
+
+@pytest.fixture
+async def on_disk(tmp_path):
+    async for opened in _opened(SQLiteStore(tmp_path / "store")):
+        yield opened
