@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
 
 _CONNECT_SECONDS = 10.0
+# aiohttp warns that a larger write holds the event loop.
+_CHUNK_BYTES = 2**20
 _KEY = re.compile(r"sk-ant-[\w-]+")
 
 
@@ -92,11 +95,21 @@ async def _send_bytes(client: "AsyncAnthropic", body: bytes, fold: Fold) -> None
     from anthropic import AsyncStream
 
     stream = await client.post(
-        "/v1/messages", content=body, cast_to=object, stream=True, stream_cls=AsyncStream[object]
+        "/v1/messages",
+        content=body if len(body) <= _CHUNK_BYTES else _chunks(body),
+        options={"headers": {"Content-Length": str(len(body))}},
+        cast_to=object,
+        stream=True,
+        stream_cls=AsyncStream[object],
     )
     async with stream:
         async for event in stream:
             fold.add(event)
+
+
+async def _chunks(body: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(body), _CHUNK_BYTES):
+        yield body[start : start + _CHUNK_BYTES]
 
 
 async def _send_typed(client: "AsyncAnthropic", body: bytes, fold: Fold) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from pydantic_core import from_json
@@ -85,16 +86,19 @@ def _with_paired_server_tools(
     blocks: list[Block], history: Sequence[Message], *, paused: bool
 ) -> list[Block]:
     # A reply that carries on from a pause holds results for calls made before it.
-    before = history[-1].content if history and history[-1].role == "assistant" else []
-    called = {b.get("id") for b in (*before, *blocks) if b["type"] == "server_tool_use"}
-    answered = {b.get("tool_use_id") for b in blocks if is_server_result(b)}
-
-    def is_paired(block: Block) -> bool:
+    earlier = list(takewhile(lambda message: message.role == "assistant", reversed(history)))
+    before = [block for message in reversed(earlier) for block in message.content]
+    waiting: dict[Any, int] = {}
+    unpaired: set[int] = set()
+    for position, block in enumerate([*before, *blocks], -len(before)):
         if block["type"] == "server_tool_use":
-            return paused or block.get("id") in answered
-        return not is_server_result(block) or block.get("tool_use_id") in called
-
-    return list(filter(is_paired, blocks))
+            if waiting.setdefault(block.get("id"), position) != position:
+                unpaired.add(position)
+        elif is_server_result(block) and waiting.pop(block.get("tool_use_id"), None) is None:
+            unpaired.add(position)
+    if not paused:
+        unpaired.update(waiting.values())
+    return [block for position, block in enumerate(blocks) if position not in unpaired]
 
 
 def _without_blank_text(blocks: list[Block]) -> list[Block]:
