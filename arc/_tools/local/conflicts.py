@@ -1,10 +1,10 @@
 """Whether a thread may replace a file without losing someone else's work."""
 
 import hashlib
+import io
 import os
 import time
 from pathlib import Path
-from typing import BinaryIO
 
 from arc._core.evidence import Evidence
 from arc._tools.local.workspace import sha256_of
@@ -14,13 +14,13 @@ MAX_WHOLE_BYTES = 64_000_000  # the most that is hashed for a Read, or held in m
 _UNHASHED = "unhashed:"
 
 
-def version_of(file: BinaryIO) -> str:
+def version_of(file: io.BufferedReader) -> str:
     """The SHA-256, or for a file too large to hash on every page, its size and time."""
     status = os.fstat(file.fileno())
     if status.st_size > MAX_WHOLE_BYTES:
         return _stamp(status)
     file.seek(0)
-    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _stamp(status: os.stat_result) -> str:

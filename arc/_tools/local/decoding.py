@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from arc._core.errors import ToolError
+from arc._core.errors import ConfigError, ToolError
 
 BOM = "\ufeff"
 _BLOCK = 1 << 18
@@ -21,7 +21,18 @@ class NotTextError(ToolError):
     """The file is binary, or in none of the configured encodings."""
 
 
-def open_regular(path: Path, name: str) -> BinaryIO:
+def check_encodings(encodings: Sequence[str]) -> None:
+    for encoding in encodings:
+        try:
+            codecs.lookup(encoding)
+        except (LookupError, ValueError):
+            raise ConfigError(
+                f"Wrong setting. encodings: {encoding!r} is unknown. "
+                "Use Python's names, such as utf_8, cp1250 or shift_jis."
+            ) from None
+
+
+def open_regular(path: Path, name: str) -> io.BufferedReader:
     """Open a file without ever waiting on a pipe or a device."""
     mode = path.stat().st_mode
     if stat.S_ISDIR(mode):

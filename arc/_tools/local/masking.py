@@ -9,7 +9,7 @@ from arc._core.errors import ToolError
 from arc._tools.secrets import Masker, contains_mask
 
 MARGIN = 20_000  # characters masked on each side of a part; more than any private key block
-_MASK = re.compile(r"(\[masked secret [0-9a-f]+\])")
+_MASK = re.compile(r"(\[masked secret [0-9a-f]{6}\])")
 
 
 class _Piece(NamedTuple):
@@ -55,11 +55,8 @@ def _align(text: str, masked: str) -> Iterator[_Piece]:
 
 def refuse_new_masks(given: str, current: str, name: str) -> None:
     """A mask stands for a secret, so writing one back would destroy that secret."""
-    if not contains_mask(given):
-        return
-    masks = set(_MASK.findall(given))
-    if not masks or not masks <= set(_MASK.findall(current)):
+    if contains_mask(given) and not set(_MASK.findall(given)) <= set(_MASK.findall(current)):
         raise ToolError(
-            f"Nothing was written: your text holds a mask, which stands for a secret and is not "
+            "Nothing was written: your text holds a mask, which stands for a secret and is not "
             f"in {name}. Edit around it: use Edit, and leave the mask out of old_text and new_text."
         )

@@ -2,6 +2,7 @@
 
 from arc._core.settings import Settings
 from arc._tools.context import ThreadContext
+from arc._tools.local.decoding import check_encodings
 from arc._tools.local.files import FileTools
 from arc._tools.local.search import SearchTools
 from arc._tools.local.shell import Shell
@@ -16,6 +17,7 @@ class LocalTools:
     def __init__(
         self, workspace: Workspace, settings: Settings, masker: Masker, overflow: Overflow
     ) -> None:
+        check_encodings(settings.encodings)
         self._file_parts = (workspace, settings, masker, overflow, Writer())
         self._shell = Shell(workspace, settings, masker)
         search = SearchTools(workspace, settings, masker)

@@ -34,9 +34,7 @@ class Workspace:
         self.root = _real(root)
         self.output_dir = _real(self.root / output_dir)
         self.store_folder = _real(self.root / store_folder) if store_folder else None
-        # A store in a folder above the workspace must not hide the workspace itself.
-        above = self.store_folder in self.root.parents
-        self._store_prefix = _folded(self.store_folder) if self.store_folder and not above else None
+        self._store_prefixes = tuple(map(_folded, _store_paths(self.store_folder, self.root)))
         self._root_prefix = str(self.root).rstrip(os.sep) + os.sep
 
     def resolve(self, path: str | os.PathLike[str], *, write: bool = False) -> Path:
@@ -123,7 +121,7 @@ class Workspace:
         return literal
 
     def _in_store(self, path: str | Path) -> bool:
-        return self._store_prefix is not None and _folded(path).startswith(self._store_prefix)
+        return _folded(path).startswith(self._store_prefixes)
 
     def _is_protected(self, path: Path) -> bool:
         base = next((b for b in (self.root, self.output_dir) if path.is_relative_to(b)), None)
@@ -138,9 +136,20 @@ class Workspace:
         try:
             if entry.is_symlink():
                 self.resolve(entry.path)
-            return entry.is_file() and not _PARTIAL_WRITE.fullmatch(entry.name)
+            hidden = _PARTIAL_WRITE.fullmatch(entry.name) or self._in_store(entry.path)
+            return entry.is_file() and not hidden
         except (ToolError, OSError):
             return False
+
+
+def _store_paths(folder: Path | None, root: Path) -> list[Path]:
+    if folder is None:
+        return []
+    if not root.is_relative_to(folder):
+        return [folder]
+    # A store that shares the workspace's folder must not hide the user's files.
+    endings = ("", "-wal", "-shm", "-journal")
+    return [folder / f"{name}{ending}" for name in ("arc.db", "index.db") for ending in endings]
 
 
 def _real(path: Path) -> Path:

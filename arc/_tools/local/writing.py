@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from arc._core.errors import ToolError
+from arc._tools.local.changes import note_write
 
 _LOCK_WAIT = 30.0
 _LOCKS = 64
@@ -83,6 +84,7 @@ def _replace(path: Path, data: bytes) -> None:
                     os.fchown(descriptor, old.st_uid, old.st_gid)
                 os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
             os.fsync(descriptor)
+            note_write(path, os.fstat(descriptor))
         partial.replace(path)
     except BaseException:
         partial.unlink(missing_ok=True)
