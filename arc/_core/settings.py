@@ -58,7 +58,7 @@ class Settings(BaseModel):
     trace_ttl: Seconds | None = 30 * 24 * 3600
 
     permissions: Literal["ask", "allow"] = "ask"
-    secrets: list[SecretStr] = []
+    secrets: list[Annotated[SecretStr, Field(min_length=4)]] = []
     builtin_tools: list[str] | None = None
     thread_tools: Sequence[Any] = ()
     orchestrator_tools: Sequence[Any] = ()

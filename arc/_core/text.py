@@ -37,5 +37,6 @@ def well_formed(text: str) -> str:
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A suggestion to append to an error, or nothing."""
-    nearest = difflib.get_close_matches(name.lower(), list(known), n=1)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    spellings = {each.lower(): each for each in known}
+    nearest = difflib.get_close_matches(name.lower(), spellings, n=1)
+    return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""

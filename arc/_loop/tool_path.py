@@ -78,7 +78,7 @@ class ToolPath:
             raise
         except ToolError as error:
             result = ToolOutput(str(error) or "The call failed.", is_error=True)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             result = ToolOutput(f"{type(error).__name__}: {error}", is_error=True)
         await self._record_result(call, result, context)
 

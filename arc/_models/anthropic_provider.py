@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
@@ -31,6 +31,7 @@ class AnthropicProvider:
         self._stall_seconds = stall_seconds
         # Connections belong to the event loop that opened them.
         self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[AsyncAnthropic]] = {}
+        self._closers: dict[asyncio.AbstractEventLoop, AsyncGenerator[None]] = {}
 
     def check_credentials(self) -> None:
         check_credentials(self._settings)
@@ -49,12 +50,19 @@ class AnthropicProvider:
             raise TransientError(GARBLED) from None
 
     async def close(self) -> None:
-        building = self._clients.pop(asyncio.get_running_loop(), None)
-        if building is None:
-            return
-        await asyncio.wait([building])
-        if building.exception() is None and self._settings.client is None:
-            await building.result().close()
+        if closer := self._closers.get(asyncio.get_running_loop()):
+            await closer.aclose()
+
+    async def _closing(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
+        """A loop closes its open generators as it ends, so even an unclosed Arc leaks nothing."""
+        try:
+            yield
+        finally:
+            del self._closers[loop]
+            building = self._clients.pop(loop)
+            await asyncio.wait([building])
+            if building.exception() is None and self._settings.client is None:
+                await building.result().close()
 
     async def _client(self) -> "AsyncAnthropic":
         loop = asyncio.get_running_loop()
@@ -62,6 +70,9 @@ class AnthropicProvider:
         if building is None or (building.done() and building.exception()):
             # Importing the SDK and loading certificates would hold the loop for a second or more.
             building = self._clients[loop] = loop.run_in_executor(None, self._build_client)
+        if loop not in self._closers:
+            self._closers[loop] = self._closing(loop)
+            await anext(self._closers[loop])
         return await asyncio.shield(building)
 
     def _build_client(self) -> "AsyncAnthropic":

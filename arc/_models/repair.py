@@ -31,6 +31,12 @@ def repaired(
     blocks = _without_loose_thinking(blocks, content)
     if stop_reason == "tool_use" and not any(b["type"] == "tool_use" for b in blocks):
         stop_reason = "end_turn"
+    # Only the reply that was paused can be sent back to carry on; anything else is a prefill.
+    carries_on = any(b["type"] == "server_tool_use" for b in blocks) or (
+        blocks and blocks == content
+    )
+    if stop_reason == "pause_turn" and not carries_on:
+        stop_reason = "end_turn"
     return blocks, stop_reason
 
 

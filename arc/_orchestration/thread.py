@@ -11,7 +11,7 @@ from arc._core.events import ThreadStart
 from arc._core.models import text_block
 from arc._core.records import Assignment, Episode
 from arc._core.repository import thread_log
-from arc._core.text import clip
+from arc._core.text import clip, well_formed
 from arc._loop.clock import Clock
 from arc._loop.journal import Conversation
 from arc._loop.turn import take_turn
@@ -64,7 +64,7 @@ class Thread:
             else:
                 cause = error if isinstance(error, ArcError) else f"{type(error).__name__}: {error}"
                 logging.getLogger("arc").debug("A thread failed", exc_info=True)
-                conversation.end("failed", error=str(cause))
+                conversation.end("failed", error=well_formed(str(cause)))
         finally:
             await _clean_up(conversation, context)
 

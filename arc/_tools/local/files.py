@@ -56,7 +56,7 @@ class FileTools:
     ) -> str:
         """Read a text file, from line offset, for up to limit lines. A long file comes in pages that say how to continue. For large data, read a few lines and compute on the rest with Bash."""  # noqa: E501
         start = Position.parse(offset)
-        if kept := self._overflow.locate(context.thread.task_id, path):
+        if kept := self._overflow.locate(context.thread.task_key, path):
             with _explained("read", path), kept.open(encoding="utf-8", errors="replace") as output:
                 return self._page(iter(partial(output.read, 1 << 18), ""), start, limit)
         real = self._workspace.resolve(path)

@@ -1,0 +1,51 @@
+"""Imports point one way."""
+
+import ast
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BASE = {"_core"}
+MAY_IMPORT = {
+    "arc/_core": set(),
+    "arc/testing": set(),
+    "arc/_models": BASE,
+    "arc/_tools": BASE,
+    "arc/_loop": BASE | {"_tools"},
+    "arc/_orchestration": BASE | {"_tools", "_loop"},
+    "stores": BASE,
+    "consolidation": BASE,
+    "arc/_facade": BASE
+    | {"_models", "_tools", "_loop", "_orchestration", "stores", "consolidation"},
+    "arc/_demo": BASE | {"_facade", "testing"},
+    "arc/_cli": BASE | {"_facade", "_demo"},
+}
+
+
+def parts_imported_by(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            names = [node.module]
+        else:
+            names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        for package, _, rest in (name.partition(".") for name in names):
+            if package == "arc":
+                yield rest.partition(".")[0] or "_facade"
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_a_folder_imports_only_the_layers_below_it(folder):
+    allowed = MAY_IMPORT[folder] | {Path(folder).name}
+    wrong = {
+        (str(path.relative_to(ROOT)), part)
+        for path in (ROOT / folder).rglob("*.py")
+        for part in parts_imported_by(path)
+        if part not in allowed
+    }
+    assert wrong == set()
+
+
+def test_every_folder_has_its_place():
+    assert {f"arc/{p.parent.name}" for p in ROOT.glob("arc/*/__init__.py")} <= MAY_IMPORT.keys()
