@@ -15,8 +15,6 @@ ARC = [sys.executable, "-m", "arc"]
 
 @pytest.fixture
 def environment(server, workspace, monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("ARC_", "ANTHROPIC_"))]:
-        monkeypatch.delenv(name)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE", "TTY_INTERACTIVE"):
         monkeypatch.delenv(name, raising=False)
     for name, value in {**server.env, "TERM": "xterm"}.items():
