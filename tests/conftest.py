@@ -11,6 +11,7 @@ def _no_settings_from_the_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("ARC_", "ANTHROPIC_")) and not name.startswith("ARC_TEST_"):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("ARC_SANDBOX", "none")  # a test that wants one asks for it
 
 
 @pytest.fixture

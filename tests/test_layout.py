@@ -15,9 +15,10 @@ MAY_IMPORT = {
     "arc/_loop": BASE | {"_tools"},
     "arc/_orchestration": BASE | {"_tools", "_loop"},
     "stores": BASE,
+    "sandbox": BASE | {"_tools"},
     "consolidation": BASE,
     "arc/_facade": BASE
-    | {"_models", "_tools", "_loop", "_orchestration", "stores", "consolidation"},
+    | {"_models", "_tools", "_loop", "_orchestration", "stores", "sandbox", "consolidation"},
     "arc/_demo": BASE | {"_facade", "testing"},
     "arc/_cli": BASE | {"_facade", "_demo"},
 }
@@ -26,8 +27,8 @@ MAY_IMPORT = {
 def parts_imported_by(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
-            names = [node.module]
+            assert node.level <= 1, f"{path} has a relative import from outside its folder"
+            names = [] if node.level else [node.module]
         else:
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         for package, _, rest in (name.partition(".") for name in names):

@@ -57,6 +57,18 @@ class Settings(BaseModel):
     recall_tokens: NonNegativeInt = 2_000
     trace_ttl: Seconds | None = 30 * 24 * 3600
 
+    sandbox: Any = "auto"
+    sandbox_threads: Literal["all", "skills"] = "all"
+    sandbox_network: bool = False
+    sandbox_python: Path | None = None
+    sandbox_memory_mb: PositiveInt = 4_096
+    e2b_template: str | None = None
+    e2b_lifetime: Seconds = 300
+    skills: list[str | Path] = ["builtin"]
+    enabled_skills: list[str] = []
+    web_search: Literal["anthropic"] | Callable[..., Any] = "anthropic"
+    web_allow_private: bool = False
+
     permissions: Literal["ask", "allow"] = "ask"
     secrets: list[Annotated[SecretStr, Field(min_length=4)]] = []
     builtin_tools: list[str] | None = None

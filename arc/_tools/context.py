@@ -6,7 +6,22 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from arc._core.evidence import Evidence
+from arc._core.models import Meter
 from arc._core.records import Episode
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    body: str
+    folder: Path
+    triggers: tuple[str, ...] = ()
+
+    @property
+    def mount(self) -> str:
+        """Where `Read` and a sandbox find its files."""
+        return f"/skills/{self.name}"
 
 
 @dataclass
@@ -23,7 +38,12 @@ class ThreadContext:
     context_episodes: Sequence[Episode] = ()
     evidence: Evidence = field(default_factory=Evidence)  # of all its finished calls
     environment: list[str] = field(default_factory=list)  # lines for its first message
-    cleanups: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    # Run however the thread stops. What they return is added to its evidence.
+    cleanups: list[Callable[[], Awaitable[Evidence | None]]] = field(default_factory=list)
+    skills: Sequence[Skill] = ()
+    local: bool = False  # the orchestrator asked for the host, although a sandbox is set
+    sandboxed: bool = False  # set by the provider
+    meter: Meter | None = None  # for a tool that asks a model
 
     @property
     def task_key(self) -> str:

@@ -1,0 +1,1 @@
+"""Sandboxes for model-written code, and the bridge that brings its artifacts home."""

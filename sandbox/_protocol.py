@@ -1,0 +1,98 @@
+"""What a sandbox backend provides.
+
+A sandbox shows a project folder: the host's current workspace, under the sandbox's own changes.
+Paths here are relative to that folder, with forward slashes, and never lead out of it. Its
+`outputs/` shows the host's output folder, and is also `/outputs`.
+"""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol, runtime_checkable
+
+from arc._core.errors import ArcError
+from arc.sandbox._view import WorkspaceView
+
+
+class SandboxError(ArcError):
+    """A sandbox could not start, or could not do what was asked."""
+
+
+class SandboxLostError(SandboxError):
+    """The sandbox has expired or disappeared, with all that it held."""
+
+
+@dataclass(frozen=True)
+class SandboxSpec:
+    view: WorkspaceView
+    task_id: str
+    episode_id: str
+    mounts: Mapping[str, Path] = field(default_factory=dict)  # read-only, by absolute path inside
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    output: str  # stdout and stderr, bounded
+    exit_code: int | None  # None after a timeout
+    notes: Sequence[str] = ()  # for the model and the episode, such as files that were left out
+
+
+@dataclass(frozen=True)
+class Change:
+    """A path at which the sandbox differs from what the host showed it."""
+
+    path: str
+    kind: Literal["file", "deleted", "link", "special"]
+    size: int = 0
+    sha256: str = ""  # of a file under outputs/; may be empty elsewhere
+
+
+@dataclass(frozen=True)
+class Leak:
+    """A sandbox that outlived the process that started it."""
+
+    id: str
+    description: str
+
+
+class Sandbox(Protocol):
+    """One thread's sandbox. Any method but `close` may raise SandboxLostError."""
+
+    async def run(self, command: str, timeout: float) -> CommandResult:
+        """Run bash in the project folder. A timeout or a cancellation stops all that it started.
+
+        Where the host has changed a file since the sandbox did, the command sees the host's.
+        """
+
+    def read(self, path: str) -> AsyncGenerator[bytes]:
+        """A regular file's bytes, in chunks. No link is followed. Raises FileNotFoundError."""
+
+    async def write(self, path: str, source: Path) -> None:
+        """Copy a host file in, creating folders. No link is followed."""
+
+    async def changes(self) -> list[Change]:
+        """All that is not yet settled. Content decides, not size or time."""
+
+    async def settle(self, changes: Sequence[Change]) -> None:
+        """The host now has these files, with the same content at the same paths."""
+
+    async def close(self) -> None:
+        """End it and remove all that it held. Harmless to repeat."""
+
+
+@runtime_checkable
+class SandboxBackend(Protocol):
+    name: str
+
+    async def problem(self) -> str | None:
+        """Why it cannot start here and how to mend that, or None if it can. Cheap to repeat."""
+
+    async def describe(self) -> str:
+        """Its interpreter, libraries, network and limits, for a thread. Starts no paid sandbox."""
+
+    async def start(self, spec: SandboxSpec) -> Sandbox:
+        """Leaves nothing running if it fails or is cancelled."""
+
+    async def leaks(self) -> list[Leak]: ...
+
+    async def remove(self, leak: Leak) -> None: ...
