@@ -7,6 +7,7 @@ import platform
 import shlex
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,7 @@ from arc._core.errors import ToolError
 from arc._core.settings import Settings
 from arc._tools.context import ToolContext
 from arc._tools.local.changes import watch_changes
+from arc._tools.local.interpreter import describe_python, probe_command
 from arc._tools.local.process import Outcome, run_process
 from arc._tools.local.workspace import Workspace
 from arc._tools.secrets import MIN_FOUND_LENGTH, Masker, contains_mask
@@ -26,16 +28,26 @@ _PROVIDER_KEYS = frozenset(
     | {"ANTHROPIC_FOUNDRY_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "OPENAI_API_KEY", "E2B_API_KEY"}
     | {"ARC_API_KEY", "ARC_SECRETS"}
 )
-_LIBRARIES = (
-    *("pandas", "polars", "numpy", "scipy", "sklearn", "statsmodels", "duckdb", "pyarrow"),
-    *("matplotlib", "seaborn", "plotly", "PIL", "openpyxl", "xlrd", "xlsxwriter", "docx", "pptx"),
-    *("pypdf", "pdfplumber", "fitz", "reportlab", "bs4", "lxml", "yaml", "requests"),
-)
-_PROBE = (
-    "import sys; sys.path = [p for p in sys.path if p]\n"  # a folder of data is not a library
-    "from importlib.util import find_spec\n"
-    "print(sys.version.split()[0], *filter(find_spec, sys.argv[1:]))"
-)
+Timeout = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def check_command(command: str) -> None:
+    if contains_mask(command):
+        raise ToolError(
+            "The command contains a mask, which is not the secret itself and would damage "
+            "any file it reached. Have the command read the value from its file or variable."
+        )
+
+
+def command_result(output: str, exit_code: int | None, timeout: float) -> ToolOutput:
+    """How every Bash tool words a result. `exit_code` is None after a timeout."""
+    status = (
+        f"[The command timed out after {timeout:g} s and was killed.]"
+        if exit_code is None
+        else f"[exit code {exit_code}]"
+    )
+    gap = "\n" if output[-1:] not in ("", "\n") else ""
+    return ToolOutput(f"{output}{gap}{status}", is_error=exit_code != 0)
 
 
 class Shell:
@@ -57,7 +69,7 @@ class Shell:
         self,
         context: ToolContext,
         command: str,
-        timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None,
+        timeout: Timeout | None = None,
     ) -> ToolOutput:
         """Run a bash command in the workspace; returns its output and exit code.
 
@@ -65,23 +77,14 @@ class Shell:
         background processes are killed when it ends. `timeout` is in seconds. Long output is
         cut, so print only what you need.
         """
-        if contains_mask(command):
-            raise ToolError(
-                "The command contains a mask, which is not the secret itself and would damage "
-                "any file it reached. Have the command read the value from its file or variable."
-            )
+        check_command(command)
         timeout = timeout or self._timeout
         hint = f"{command}\n{context.thread.action}"
         async with watch_changes(self._workspace, context.evidence, hint):
             outcome = await self._run([self._bash, "-c", self._prelude + command], timeout)
             context.evidence.exit_code = outcome.exit_code
-        status = (
-            f"[The command timed out after {timeout:g} s and was killed.]"
-            if outcome.timed_out
-            else f"[exit code {outcome.exit_code}]"
-        )
-        gap = "\n" if outcome.output[-1:] not in ("", "\n") else ""
-        return ToolOutput(f"{outcome.output}{gap}{status}", is_error=outcome.exit_code != 0)
+        exit_code = None if outcome.timed_out else outcome.exit_code
+        return command_result(outcome.output, exit_code, timeout)
 
     async def describe_environment(self) -> str:
         """What a model needs to know to write a command that works the first time."""
@@ -92,17 +95,11 @@ class Shell:
 
     async def _describe(self) -> str:
         system = f"Commands run on {platform.system().replace('Darwin', 'macOS')}."
-        try:
-            probe = await self._run([str(self._python), "-c", _PROBE, *_LIBRARIES], timeout=10)
-        except ToolError:
-            probe = None
-        if probe is None or probe.exit_code != 0 or not probe.output.strip():
-            return f"{system} `python` ({self._python}) does not start."
-        version, *found = probe.output.strip().splitlines()[-1].split()
-        return (
-            f"{system} `python` is {self._python}, version {version}.\n"
-            f"Its data and document libraries: {', '.join(found) or 'none of the common ones'}."
-        )
+        python, found = str(self._python), None
+        with suppress(ToolError):
+            probe = await self._run(probe_command(python), timeout=10)
+            found = probe.output if probe.exit_code == 0 else None
+        return f"{system} {describe_python(python, found)}"
 
     async def _run(self, argv: list[str], timeout: float) -> Outcome:
         try:
