@@ -10,6 +10,7 @@ from arc._demo.profiler.markdown import code, counted, grid
 from arc.testing import Reply, Request, call
 
 REPORT = "outputs/report.md"
+_OVERVIEW = "overview.md"
 PROFILE_PROMPT = "Profile the tables in data/ and write a report."
 _REPORT_ACTION = f"Write {REPORT} from the profiles."
 _TIERS = ("fast", "medium", "strong")
@@ -53,7 +54,7 @@ class DemoModel:
     def _profile(self, request: Request, table: str) -> Reply:
         if request.step == 0:
             python = [sys.executable, "-B", "-m", "profiler"]
-            command = shlex.join([*python, f"data/{table}", "--save", _saved(table)])
+            command = shlex.join([*python, f"data/{table}", "--save", "outputs"])
             return Reply(call("Bash", command=command))
         output = request.results[0]
         lines = [line for line in output.splitlines() if line.startswith(_openings(table))]
@@ -71,10 +72,10 @@ class DemoModel:
             if table not in read
         ]
         if request.step == 0:
-            return Reply(call("Write", path=REPORT, content=_overview(lines, read, problems)))
-        if request.step == 1 and read:
+            return Reply(call("Write", path=_OVERVIEW, content=_overview(lines, read, problems)))
+        if request.step == 1:
             # The full profiles go from file to file, so no model has to hold them.
-            command = f"{shlex.join(['cat', *map(_saved, read)])} >> {REPORT}"
+            command = f"{shlex.join(['cat', _OVERVIEW, *map(_saved, read)])} > {REPORT}"
             return Reply(call("Bash", command=command))
         return Reply("\n".join([f"Wrote {REPORT} on {counted(len(read), 'table')}.", *problems]))
 
@@ -133,4 +134,4 @@ def _openings(table: str) -> tuple[str, ...]:
 
 
 def _saved(table: str) -> str:
-    return f"profiles/{table}.md"
+    return f"outputs/sections/{table}.md"

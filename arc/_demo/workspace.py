@@ -28,6 +28,7 @@ def prepare(files: Sequence[Path], folder: Path) -> Workspace:
     try:
         root = _new_run_folder(folder.expanduser().resolve())
         (root / "data").mkdir()
+        (root / "outputs").mkdir()
         (root / "profiler").mkdir()
         for module in (_HERE / "profiler").glob("*.py"):
             shutil.copyfile(module, root / "profiler" / module.name)

@@ -4,6 +4,7 @@ import os
 import random
 import statistics
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ from markdown_it import MarkdownIt
 
 from arc._demo.profiler import table
 from arc._demo.profiler.profile import profile
+from arc._demo.profiler.svg import Chart, draw
 from arc._demo.profiler.table import UnreadableError
 
 CLEAN = (
@@ -149,6 +151,32 @@ def test_cell_text_stays_text_in_markdown(read):
     assert "\x1b" not in section
 
 
+def test_cell_text_stays_text_in_a_chart():
+    cells = ["</text><script/>", "a & b", "]]><!--", "\x1b\uffff"]
+
+    svg = ElementTree.fromstring(draw(Chart(cells[0], cells[1], [(cell, 1) for cell in cells])))
+
+    assert {node.tag.partition("}")[2] for node in svg} == {"title", "rect", "text", "path"}
+    assert set(cells[:3]) <= {node.text for node in svg}
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_bars_are_in_proportion_and_inside_the_picture(seed):
+    rng = random.Random(seed)
+    values = [rng.uniform(-1, 2) * 10 ** (seed * 2 - 6) for _ in range(rng.randint(1, 12))]
+
+    svg = ElementTree.fromstring(draw(Chart("", "", [("x" * seed * 9, v) for v in values])))
+
+    bars = [(float(r.get("x")), float(r.get("width"))) for r in svg.findall("{*}rect[@x]")]
+    scale = max(width for _, width in bars) / max(map(abs, values))
+    assert [width for _, width in bars] == pytest.approx([abs(v) * scale for v in values], abs=0.2)
+    assert all(0 < x <= x + width < float(svg.get("width")) for x, width in bars)
+
+
+def test_a_histogram_counts_every_row(read):
+    assert [n for _, n in read("n\n" + "\n".join(map(str, range(17)))).chart.bars] == [2] * 7 + [3]
+
+
 def test_findings_state_the_planted_facts(read):
     rows = [f"{'ab'[i % 2]},{10 + 10 * (i % 2) + i % 3},{i % 5 if i else 900}" for i in range(24)]
 
@@ -178,7 +206,8 @@ def test_any_text_gives_a_profile_or_a_reason(read):
     pieces = [*',,,;\t\n\n\n"-.: ', "1", "0", "25", "1e99", "2024", "a", "NA", "é", "Total", "(x)"]
     for _ in range(500):
         try:
-            said = read("".join(rng.choices(pieces, k=rng.randint(0, 80)))).section()
+            result = read("".join(rng.choices(pieces, k=rng.randint(0, 80))))
+            said = result.section() + (draw(result.chart) if result.chart else "")
         except UnreadableError as error:
             said = str(error)
         assert said

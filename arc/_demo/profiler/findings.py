@@ -4,7 +4,8 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import combinations
+from dataclasses import dataclass
+from itertools import combinations, product
 
 from .columns import Column
 from .markdown import code, counted, figure, listed
@@ -17,36 +18,50 @@ _MAX_GROUPS = 12
 _MIN_GROUP = 3
 
 
-def find(columns: list[Column]) -> list[str]:
-    rows = range(len(columns[0].cells))
-    sample = rows[:: len(rows) // _SEARCH_ROWS + 1]
-    measures = [c for c in columns if c.is_measure and len(c.ordered) >= _MIN_ROWS]
-    searched = measures[:_SEARCH_COLUMNS]
+@dataclass(frozen=True)
+class Gap:
+    label: str
+    measure: str
+    means: list[tuple[str, float]]  # by group, highest first
+
+    def __str__(self) -> str:
+        (highest, high), (lowest, low) = self.means[0], self.means[-1]
+        return (
+            f"{code(self.measure)} averages {figure(high)} where {code(self.label)} is "
+            f"{code(highest)}, against {figure(low)} for {code(lowest)}."
+        )
+
+
+def find(columns: list[Column], gap: Gap | None) -> list[str]:
+    rows, measures = range(len(columns[0].cells)), _measures(columns)
     return [
-        *_widest_gap(columns, searched, sample, rows),
+        *([str(gap)] if gap else []),
         *_furthest_outlier(columns, measures),
-        *_closest_pair(searched, sample, rows),
+        *_closest_pair(measures[:_SEARCH_COLUMNS], _sample(rows), rows),
         *_gaps_and_repeats(columns),
     ]
 
 
-def _widest_gap(
-    columns: list[Column], measures: list[Column], sample: range, rows: range
-) -> Iterator[str]:
+def widest_gap(columns: list[Column]) -> Gap | None:
     """The category that explains the largest share of a measure's variance."""
+    rows = range(len(columns[0].cells))
     labels = [c for c in columns if c.kind == "category" and 1 < c.distinct <= _MAX_GROUPS]
-    pairs = [(label, measure) for label in labels[:_SEARCH_COLUMNS] for measure in measures]
-    scores = [_explained(_groups(*pair, sample)) for pair in pairs]
+    pairs = list(product(labels[:_SEARCH_COLUMNS], _measures(columns)[:_SEARCH_COLUMNS]))
+    scores = [_explained(_groups(*pair, _sample(rows))) for pair in pairs]
     if max(scores, default=0) < 0.1:
-        return
+        return None
     label, measure = pairs[scores.index(max(scores))]
     groups = _groups(label, measure, rows)
     means = sorted((statistics.fmean(values), name) for name, values in groups.items())
-    (low, lowest), (high, highest) = means[0], means[-1]
-    yield (
-        f"{code(measure.name)} averages {figure(high)} where {code(label.name)} is "
-        f"{code(highest)}, against {figure(low)} for {code(lowest)}."
-    )
+    return Gap(label.name, measure.name, [(name, mean) for mean, name in reversed(means)])
+
+
+def _measures(columns: list[Column]) -> list[Column]:
+    return [c for c in columns if c.is_measure and len(c.ordered) >= _MIN_ROWS]
+
+
+def _sample(rows: range) -> range:
+    return rows[:: len(rows) // _SEARCH_ROWS + 1]
 
 
 def _groups(label: Column, measure: Column, rows: range) -> dict[str, list[float]]:

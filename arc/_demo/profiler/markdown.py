@@ -6,15 +6,16 @@ from collections.abc import Iterable, Sequence
 _JOINERS = "\u200c\u200d"  # invisible, but part of words and emoji
 
 
-def code(text: str, limit: int = 60) -> str:
-    """A one-line code span, in which no markup, link or terminal escape takes effect."""
+def one_line(text: str, limit: int) -> str:
     line = " ".join(text.split())
     if len(line) > limit:
         line = line[: limit - 1] + "…"
-    line = (
-        "".join(char if char.isprintable() or char in _JOINERS else "\ufffd" for char in line)
-        or " "
-    )
+    return "".join(char if char.isprintable() or char in _JOINERS else "\ufffd" for char in line)
+
+
+def code(text: str, limit: int = 60) -> str:
+    """A one-line code span, in which no markup, link or terminal escape takes effect."""
+    line = one_line(text, limit) or " "
     if "`" not in line:
         return f"`{line}`"
     fence = "`" * (max(map(len, re.findall("`+", line))) + 1)

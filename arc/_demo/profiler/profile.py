@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
+from .charts import choose_chart
 from .columns import Column, read_columns
-from .findings import find
+from .findings import find, widest_gap
 from .markdown import code, counted, grid
+from .svg import Chart
 from .table import read_table
 
 _BRIEF_QUIRKS = 3
@@ -17,6 +20,7 @@ class Profile:
     columns: list[Column]
     findings: list[str]
     quirks: list[str]
+    chart: Chart | None
 
     @property
     def rows(self) -> int:
@@ -36,12 +40,13 @@ class Profile:
         facts = [*self.findings, *self.quirks[:_BRIEF_QUIRKS]]
         return "\n".join([f"{name} has {self.shape}.", *(f"In {name}: {fact}" for fact in facts)])
 
-    def section(self) -> str:
+    def section(self, chart_path: str = "") -> str:
         header = ["Column", "Type", "Missing", "Distinct", "Range or top values", "Mean", "Median"]
         parts = [
             f"## {code(self.name, 255)}",
             f"{self.shape}.",
             _bullets(self.findings),
+            f"![Bar chart]({quote(chart_path)})" if chart_path else "",
             grid(header, map(_describe, self.columns)),
             "How the file was read:" if self.quirks else "",
             _bullets(self.quirks),
@@ -52,7 +57,9 @@ class Profile:
 def profile(path: Path) -> Profile:
     table = read_table(path)
     columns, quirks = read_columns(table)
-    return Profile(path.name, columns, find(columns), quirks + table.quirks)
+    gap = widest_gap(columns)
+    chart = choose_chart(path.name, columns, gap)
+    return Profile(path.name, columns, find(columns, gap), quirks + table.quirks, chart)
 
 
 def _bullets(lines: list[str]) -> str:
