@@ -2,6 +2,7 @@
 
 from arc._core.settings import Settings
 from arc._tools.context import ThreadContext
+from arc._tools.local.conflicts import ThreadView
 from arc._tools.local.decoding import check_encodings
 from arc._tools.local.files import FileTools
 from arc._tools.local.search import SearchTools
@@ -18,12 +19,18 @@ class LocalTools:
         self, workspace: Workspace, settings: Settings, masker: Masker, overflow: Overflow
     ) -> None:
         check_encodings(settings.encodings)
-        self._file_parts = (workspace, settings, masker, overflow, Writer())
+        self.writer = Writer()
+        self._file_parts = (workspace, settings, masker, overflow, self.writer)
         self._shell = Shell(workspace, settings, masker)
         search = SearchTools(workspace, settings, masker)
-        self._shared = (search.glob, search.grep, self._shell.bash)
+        self.search = (search.glob, search.grep)
+
+    def files(self) -> tuple[list[Tool], ThreadView]:
+        """One thread's Read, Write and Edit, and what they know it has seen."""
+        files = FileTools(*self._file_parts)
+        return [files.read, files.write, files.edit], files._view
 
     async def tools(self, thread: ThreadContext) -> list[Tool]:
-        files = FileTools(*self._file_parts)
+        files, _ = self.files()
         thread.environment.append(await self._shell.describe_environment())
-        return [files.read, files.write, files.edit, *self._shared]
+        return [*files, *self.search, self._shell.bash]

@@ -1,4 +1,4 @@
-"""The one way that file tools change a file: under a lock, and all at once."""
+"""The one way that file tools and artifact sync change a file: under a lock, and all at once."""
 
 import fcntl
 import hashlib
@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from arc._core.errors import ToolError
 from arc._tools.local.changes import note_write
@@ -24,6 +24,56 @@ class LastWrite(NamedTuple):
     sha256: str
 
 
+class Draft:
+    """A file's next content, kept under a hidden name beside it until it is whole."""
+
+    def __init__(self, beside: Path) -> None:
+        self.size = 0
+        self._digest = hashlib.sha256()
+        self._path = beside.with_name(f".arc-{secrets.token_hex(8)}.tmp")
+        self._beside = beside
+        self._file: BinaryIO | None = None
+
+    @property
+    def sha256(self) -> str:
+        return self._digest.hexdigest()
+
+    def write(self, data: bytes | bytearray) -> None:
+        self._opened().write(data)
+        self._digest.update(data)
+        self.size += len(data)
+
+    def discard(self) -> None:
+        """Harmless once it has been saved."""
+        if self._file:
+            self._path.unlink(missing_ok=True)
+            with suppress(OSError):
+                self._file.close()
+
+    def _opened(self) -> BinaryIO:
+        if self._file is None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # No more readable than the file that it may replace.
+            mode = self._beside.stat().st_mode & 0o666 if self._beside.is_file() else 0o666
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            self._file = os.fdopen(os.open(self._path, flags, mode | 0o600), "wb")
+        return self._file
+
+    def _become(self, path: Path) -> None:
+        old = path.stat() if path.exists() else None
+        if old and not is_writable(path):
+            raise PermissionError(None, "it is read-only")
+        with self._opened() as file:
+            file.flush()
+            if old:
+                with suppress(OSError):  # only root may give a file away
+                    os.fchown(file.fileno(), old.st_uid, old.st_gid)
+                os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
+            os.fsync(file.fileno())
+            note_write(path, os.fstat(file.fileno()))
+        self._path.replace(path)
+
+
 class Writer:
     """Shared by all the threads of one workspace."""
 
@@ -33,14 +83,34 @@ class Writer:
 
     def change(self, path: Path, produce: Callable[[], bytes]) -> LastWrite:
         """Save what `produce` returns. No other write comes between its call and the save."""
+        draft = Draft(path)
+        try:
+            with self._locked(path):
+                draft.write(produce())
+                return self._save(path, draft)
+        finally:
+            draft.discard()
+
+    def install(self, path: Path, draft: Draft, allowed: Callable[[], bool]) -> LastWrite | None:
+        """Save a draft from the same folder if `allowed`, with no other write in between."""
+        with self._locked(path):
+            return self._save(path, draft) if allowed() else None
+
+    @contextmanager
+    def _locked(self, path: Path) -> Iterator[None]:
         with self._locks[hash(path) % _LOCKS]:
             path.parent.mkdir(parents=True, exist_ok=True)
             with _locked_against_processes(path.parent):
-                data = produce()
-                _replace(path, data)
-            write = LastWrite(time.monotonic_ns(), hashlib.sha256(data).hexdigest())
-            self.last_writes[path] = write
-            return write
+                yield
+
+    def _save(self, path: Path, draft: Draft) -> LastWrite:
+        draft._become(path)
+        write = self.last_writes[path] = LastWrite(time.monotonic_ns(), draft.sha256)
+        return write
+
+
+def is_writable(path: Path) -> bool:
+    return bool(path.stat().st_mode & 0o222) and os.access(path, os.W_OK)
 
 
 @contextmanager
@@ -67,25 +137,3 @@ def _try_lock(descriptor: int) -> bool:
         # Some network file systems have no locks; the one in this process still holds.
         return not isinstance(error, BlockingIOError)
     return True
-
-
-def _replace(path: Path, data: bytes) -> None:
-    old = path.stat() if path.exists() else None
-    if old and not (old.st_mode & 0o222 and os.access(path, os.W_OK)):
-        raise PermissionError(None, "it is read-only")
-    partial = path.with_name(f".arc-{secrets.token_hex(8)}.tmp")
-    descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            if old:
-                with suppress(OSError):  # only root may give a file away
-                    os.fchown(descriptor, old.st_uid, old.st_gid)
-                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-            os.fsync(descriptor)
-            note_write(path, os.fstat(descriptor))
-        partial.replace(path)
-    except BaseException:
-        partial.unlink(missing_ok=True)
-        raise

@@ -1,0 +1,1 @@
+"""A thread's tools when its commands run in a sandbox and its files stay at home."""

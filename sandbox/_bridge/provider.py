@@ -1,0 +1,66 @@
+"""The tool provider that decides, thread by thread, between the host and a sandbox."""
+
+from arc._core.settings import Settings
+from arc._tools.context import ThreadContext
+from arc._tools.local.provider import LocalTools
+from arc._tools.local.workspace import Workspace
+from arc._tools.secrets import Masker
+from arc._tools.tool import Tool
+from arc.sandbox._bridge.file_tools import BridgedFiles
+from arc.sandbox._bridge.home import Home
+from arc.sandbox._bridge.session import Session
+from arc.sandbox._bridge.sync import ArtifactSync
+from arc.sandbox._bridge.tools import SandboxTools
+from arc.sandbox._choice import SandboxChoice
+from arc.sandbox._protocol import SandboxSpec
+from arc.sandbox._view import WorkspaceView
+
+_SPLIT = (
+    "Bash runs in a sandbox, in a folder that shows the current workspace at the same relative "
+    "paths, less secrets, .git and environments. Read, Write and Edit work on the real files.\n"
+    "What a command saves under outputs/ (also /outputs) is synced to the workspace{where} at "
+    "once. Its other changes stay in the sandbox and end with this thread, unless you CopyToLocal."
+)
+
+
+class Bridge:
+    def __init__(
+        self,
+        choice: SandboxChoice,
+        local: LocalTools,
+        workspace: Workspace,
+        settings: Settings,
+        masker: Masker,
+    ) -> None:
+        self._choice = choice
+        self._local = local
+        self._workspace = workspace
+        self._settings = settings
+        self._masker = masker
+        self._view = WorkspaceView(workspace)
+
+    async def tools(self, thread: ThreadContext) -> list[Tool]:
+        wants_one = not thread.local and (self._settings.sandbox_threads == "all" or thread.skills)
+        backend = await self._choice.backend() if wants_one else None
+        if backend is None:
+            return await self._local.tools(thread)
+
+        workspace, earlier = self._workspace, thread.evidence
+        file_tools, seen = self._local.files()
+        home = Home(workspace, self._local.writer, seen, thread)
+        sync = ArtifactSync(workspace, home, earlier)
+        mounts = {skill.mount: skill.folder for skill in thread.skills}
+        spec = SandboxSpec(self._view, thread.task_id, thread.episode_id or "", mounts)
+        # All that an earlier sandbox of this thread held is in one or the other.
+        session = Session(backend, spec, sync, resumed=bool(earlier.warnings or earlier.artifacts))
+        thread.sandboxed = True
+        thread.cleanups.append(session.end)
+        thread.environment += [self._split(), await backend.describe()]
+
+        files = BridgedFiles(workspace, home, sync)
+        inside = SandboxTools(session, home, workspace, self._view, self._settings, self._masker)
+        return [*map(files.wrap, file_tools), *self._local.search, *inside.all()]
+
+    def _split(self) -> str:
+        folder = self._workspace.relative(self._workspace.output_dir)
+        return _SPLIT.format(where="" if folder == "outputs" else f", as {folder}/,")

@@ -1,0 +1,173 @@
+"""The tools that reach into a thread's sandbox."""
+
+import asyncio
+import tempfile
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from arc._core.errors import ToolError
+from arc._core.settings import Settings
+from arc._core.text import well_formed
+from arc._tools.context import ToolContext
+from arc._tools.local.conflicts import MAX_WHOLE_BYTES, version_of
+from arc._tools.local.decoding import open_regular, text_chunks
+from arc._tools.local.masking import refuse_new_masks
+from arc._tools.local.names import printable, readable_size
+from arc._tools.local.paging import Position, page_of
+from arc._tools.local.shell import Timeout, check_command, command_result
+from arc._tools.local.workspace import Workspace
+from arc._tools.secrets import Masker
+from arc._tools.tool import Tool, ToolOutput, tool
+from arc.sandbox._bridge.home import Home
+from arc.sandbox._bridge.paths import OUTPUTS, in_project, on_host, shown_at
+from arc.sandbox._bridge.session import Session
+from arc.sandbox._bridge.sync import MAX_BYTES
+from arc.sandbox._bridge.transfer import download, drafted, uninterrupted
+from arc.sandbox._protocol import Sandbox, SandboxError
+from arc.sandbox._view import WorkspaceView
+
+_PWD_SECONDS = 30
+
+
+@dataclass
+class SandboxTools:
+    session: Session
+    home: Home
+    workspace: Workspace
+    view: WorkspaceView
+    settings: Settings
+    masker: Masker
+    _project_folder: list[str] = field(default_factory=list)  # asked for at first need
+
+    def all(self) -> list[Tool]:
+        tools = (self.bash, self.read, self.write, self.copy_in, self.copy_out)
+        return [replace(t, function=partial(self._with_notes, t.function)) for t in tools]
+
+    @tool(name="Bash")
+    async def bash(
+        self, context: ToolContext, command: str, timeout: Timeout | None = None
+    ) -> ToolOutput:
+        """Run a bash command in the sandbox. Each call is a new shell with no input, and ends its background processes. timeout is in seconds. Long output is cut."""  # noqa: E501
+        check_command(command)
+        if "\0" in command:
+            raise ToolError("The command cannot run: it has a null byte. Use an escape for it.")
+        timeout = timeout or self.settings.command_timeout
+        result = await self.session.run(well_formed(command), timeout, context.evidence)
+        return command_result(result.output, result.exit_code, timeout)
+
+    @tool(name="ReadSandbox", read_only=True, idempotent=True)
+    async def read(self, context: ToolContext, path: str, offset: int | str = 1) -> str:
+        """Read a text file in the sandbox."""
+        start, inside = Position.parse(offset), await self._inside(path, context)
+
+        async def page(sandbox: Sandbox) -> str:
+            with tempfile.TemporaryFile() as copy:
+                await download(sandbox, inside, copy.write, MAX_WHOLE_BYTES)
+                chunks = text_chunks(copy, printable(inside), self.settings.encodings)
+                room = self.settings.max_tool_output
+                paging = asyncio.to_thread(page_of, chunks, start, None, room, self.masker)
+                return await uninterrupted(paging)
+
+        return await self._reading(inside, page, context)
+
+    @tool(name="WriteSandbox", idempotent=True)
+    async def write(self, context: ToolContext, path: str, content: str) -> str:
+        """Write a text file in the sandbox."""
+        inside = await self._inside(path, context)
+        refuse_new_masks(content, "", printable(inside))
+        data = well_formed(content).encode()
+        await self.session.put(inside, await self.session.keep(data), context.evidence)
+        return f"Wrote {printable(inside)} ({readable_size(len(data))}) in the sandbox."
+
+    @tool(name="CopyToSandbox", idempotent=True)
+    async def copy_in(self, context: ToolContext, local_path: str, sandbox_path: str) -> str:
+        """Copy a workspace file to another sandbox path."""
+        source, version = await asyncio.to_thread(self._visible, local_path)
+        inside, name = await self._inside(sandbox_path, context), self.workspace.relative(source)
+        await self.session.put(inside, source, context.evidence)
+        if name not in context.evidence.hashes:  # sync has the later word on a file it replaced
+            context.evidence.saw(name, version)
+        return f"Copied {name} to {printable(inside)} in the sandbox."
+
+    @tool(name="CopyToLocal", idempotent=True)
+    async def copy_out(self, context: ToolContext, sandbox_path: str, local_path: str) -> str:
+        """Copy a sandbox file into the workspace."""
+        _require_file_name(local_path)
+        local = on_host(local_path, self.workspace)
+        target = await asyncio.to_thread(self.workspace.resolve, local, write=True)
+        inside, name = await self._inside(sandbox_path, context), self.workspace.relative(target)
+        if await asyncio.to_thread(target.is_dir):
+            raise ToolError(f"{name} is a folder. Give the file's own path.")
+
+        async def copy(sandbox: Sandbox) -> str:
+            async with drafted(sandbox, inside, target, MAX_BYTES) as draft:
+                saving = asyncio.to_thread(self.home.copy, target, draft, context.evidence)
+                await uninterrupted(saving)
+            return f"Copied {printable(inside)} to {name} ({readable_size(draft.size)})."
+
+        return await self._reading(inside, copy, context)
+
+    async def _with_notes(
+        self, function: Callable[..., Awaitable[str | ToolOutput]], **arguments: Any
+    ) -> ToolOutput:
+        """What the sandbox has to tell goes out with the next result, even a failure."""
+        try:
+            result = await function(**arguments)
+        except (ToolError, SandboxError) as error:
+            result = ToolOutput(str(error), is_error=True)
+        except OSError as error:
+            result = ToolOutput(f"That failed: {error.strerror or error}.", is_error=True)
+        output = ToolOutput(result) if isinstance(result, str) else result
+        notes = "".join(f"\n[{note}]" for note in self.session.notes)
+        self.session.notes.clear()
+        return replace(output, text=output.text + notes)
+
+    async def _reading(
+        self, inside: str, work: Callable[[Sandbox], Awaitable[str]], context: ToolContext
+    ) -> str:
+        try:
+            return await self.session.repeatable(work, context.evidence)
+        except FileNotFoundError:
+            raise ToolError(
+                f"{printable(inside)} is not a file in the sandbox. Look for it with Bash."
+            ) from None
+
+    async def _inside(self, path: str, context: ToolContext) -> str:
+        _require_file_name(path)
+        if path.startswith("/") and not (in_project(path, self.workspace) or self._project_folder):
+            found = await self.session.repeatable(
+                lambda sandbox: sandbox.run("pwd", _PWD_SECONDS), context.evidence
+            )
+            self.session.tell(found.notes, context.evidence)
+            self._project_folder = found.output.splitlines()[-1:] if found.exit_code == 0 else []
+        inside = in_project(path, self.workspace, self._project_folder)
+        if inside is None:
+            raise ToolError(
+                f"{printable(path)} is outside the sandbox's project folder. Use a relative path "
+                "or one under /outputs. Bash reaches the rest, and Read reaches /skills."
+            )
+        if f"{inside}/" in ("./", OUTPUTS):
+            raise ToolError(f"{printable(path)} is a folder. Give the file's own path.")
+        return inside
+
+    def _visible(self, path: str) -> tuple[Path, str]:
+        """A host file that a sandbox may see, and its version."""
+        real = self.workspace.resolve(on_host(path, self.workspace))
+        name = self.workspace.relative(real)
+        if self.view.host_path(shown_at(real, self.workspace)) is None:
+            raise ToolError(
+                f"{printable(path)} is kept out of sandboxes, as are all key files, settings, "
+                "and version-control and environment folders."
+            )
+        if not real.exists():
+            raise ToolError(f"{name} does not exist. Find the right path with Glob.")
+        with open_regular(real, name) as file:
+            return real, version_of(file)
+
+
+def _require_file_name(path: str) -> None:
+    if path.endswith("/"):
+        raise ToolError(f"{printable(path)} is a folder. Give the file's own path.")

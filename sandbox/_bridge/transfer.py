@@ -1,0 +1,58 @@
+"""Streaming a sandbox's file to the host."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from arc._core.errors import ToolError
+from arc._tools.local.names import readable_size
+from arc._tools.local.writing import Draft
+from arc.sandbox._protocol import Sandbox
+
+T = TypeVar("T")
+_BATCH = 1 << 20
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Hold a cancellation back until `work` has ended."""
+    task = asyncio.ensure_future(work)
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled from (None if task.cancelled() else task.exception())
+    return task.result()
+
+
+async def download(
+    sandbox: Sandbox, path: str, write: Callable[[bytes], object], limit: int
+) -> None:
+    """`write` runs in a worker thread, and never after this has returned."""
+    batch: list[bytes] = []
+    received = written = 0
+    async with aclosing(sandbox.read(path)) as chunks:
+        async for chunk in chunks:
+            batch.append(chunk)
+            received += len(chunk)
+            if received > limit:
+                raise ToolError(f"The file is larger than {readable_size(limit)}.")
+            if received - written >= _BATCH:
+                await uninterrupted(asyncio.to_thread(write, b"".join(batch)))
+                batch, written = [], received
+    await uninterrupted(asyncio.to_thread(write, b"".join(batch)))
+
+
+@asynccontextmanager
+async def drafted(sandbox: Sandbox, path: str, beside: Path, limit: int) -> AsyncIterator[Draft]:
+    """The file, whole and ready to save. It is removed if the block does not save it."""
+    draft = Draft(beside)
+    try:
+        await download(sandbox, path, draft.write, limit)
+        yield draft
+    finally:
+        await uninterrupted(asyncio.to_thread(draft.discard))
