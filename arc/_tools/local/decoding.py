@@ -67,6 +67,10 @@ def text_chunks(file: BinaryIO, name: str, encodings: Sequence[str]) -> Iterator
     yield newlines.decode(decoder.decode(b"", final=True) if decoder else "", final=True)
 
 
+def in_chunks(text: str) -> Iterator[str]:
+    return (text[start : start + _BLOCK] for start in range(0, len(text), _BLOCK))
+
+
 def require_text(text: str, name: str) -> None:
     if text.startswith("%PDF-") or "\0" in text[:8192]:
         raise NotTextError(f"{name} is a binary file, not text. Open it with a program, in Bash.")

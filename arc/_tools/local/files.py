@@ -15,17 +15,21 @@ from arc._core.errors import ToolError
 from arc._core.settings import Settings
 from arc._core.text import well_formed
 from arc._tools.context import ToolContext
+from arc._tools.documents.allowance import ImageAllowance
+from arc._tools.documents.kinds import container_of, mismatch, named_kind, why_not_text
+from arc._tools.documents.reader import DOCUMENTS
 from arc._tools.local.conflicts import MAX_WHOLE_BYTES, ThreadView, version_of
-from arc._tools.local.decoding import NotTextError, open_regular, text_chunks
+from arc._tools.local.decoding import NotTextError, in_chunks, open_regular, text_chunks
 from arc._tools.local.editing import edited
 from arc._tools.local.masking import refuse_new_masks
-from arc._tools.local.names import readable_size
+from arc._tools.local.names import printable, readable_size
 from arc._tools.local.paging import Position, page_of
+from arc._tools.local.skill_files import skill_file
 from arc._tools.local.workspace import Workspace
 from arc._tools.local.writing import Writer
 from arc._tools.overflow import Overflow
 from arc._tools.secrets import Masker, contains_mask
-from arc._tools.tool import tool
+from arc._tools.tool import ToolOutput, tool
 
 
 class FileTools:
@@ -45,6 +49,7 @@ class FileTools:
         self._overflow = overflow
         self._writer = writer
         self._view = ThreadView(writer)
+        self._images = ImageAllowance()
 
     @tool(name="Read", read_only=True, idempotent=True)
     def read(
@@ -53,18 +58,22 @@ class FileTools:
         path: str,
         offset: int | str = 1,
         limit: Annotated[int, Field(ge=1)] | None = None,
-    ) -> str:
-        """Read a text file, from line offset, for up to limit lines. A long file comes in pages that say how to continue. For large data, read a few lines and compute on the rest with Bash."""  # noqa: E501
+    ) -> str | ToolOutput:
+        """Read a text, PDF, DOCX, XLSX or PPTX file as lines, from line offset, for up to limit lines, or view an image. A long file comes in pages that say how to continue. For large data, read a few lines and compute on the rest with Bash."""  # noqa: E501
         start = Position.parse(offset)
         if kept := self._overflow.locate(context.thread.task_key, path):
             with _explained("read", path), kept.open(encoding="utf-8", errors="replace") as output:
                 return self._page(iter(partial(output.read, 1 << 18), ""), start, limit)
+        if real := skill_file(context.thread.skills, path):
+            name = printable(path)
+            with _explained("read", name), open_regular(real, name) as file:
+                return self._show(context, file, name, version_of(file), start, limit)
         real = self._workspace.resolve(path)
         name = self._workspace.relative(real)
         opened_at = time.monotonic_ns()
         with _explained("read", name), open_regular(real, name) as file:
             version = version_of(file)
-            page = self._page(self._text_of(file, name), start, limit)
+            page = self._show(context, file, name, version, start, limit)
         context.evidence.saw(name, version)
         self._view.caught_up(real, opened_at)
         return page
@@ -76,11 +85,14 @@ class FileTools:
         name = self._workspace.relative(real)
         if path.endswith("/"):
             raise ToolError(f"{name}/ names a folder. Give a file; its folders are created.")
+        if reason := why_not_text(name):
+            raise ToolError(reason)
         data = well_formed(content).encode()
 
         def checked() -> bytes:
             if real.exists():
                 with open_regular(real, name) as file:
+                    _refuse_document(file, name)
                     version = version_of(file)
                 is_same = version == hashlib.sha256(data).hexdigest()
                 if not is_same and self._is_behind(context, real, version):
@@ -115,7 +127,8 @@ class FileTools:
             return data
 
         with _explained("edit", name):
-            real.stat()  # a missing file must fail before its folders are created
+            with open_regular(real, name) as file:  # a missing file fails before folders are made
+                _refuse_document(file, name)
             written = self._writer.change(real, replaced)
         context.evidence.changed(name, written.sha256)
         if was_behind:
@@ -124,12 +137,38 @@ class FileTools:
         self._view.caught_up(real, written.at)
         return f"Edited {name} at line {line}."
 
-    def _text_of(self, file: BinaryIO, name: str) -> Iterator[str]:
-        """Where Read chooses a reader by the kind of file. Text is the only kind it has."""
-        return text_chunks(file, name, self._settings.encodings)
+    def _show(
+        self,
+        context: ToolContext,
+        file: BinaryIO,
+        name: str,
+        version: str,
+        start: Position,
+        limit: int | None,
+    ) -> str | ToolOutput:
+        if container := container_of(file, name):
+            parsed = DOCUMENTS.parse(file, name, container, version)
+            note = mismatch(name, parsed.kind)
+            if parsed.image:
+                self._images.take(name, context.thread.evidence)
+                return ToolOutput(note + parsed.text, media=(parsed.block,))
+            return self._page(in_chunks(parsed.text), start, limit, note)
+        chunks = text_chunks(file, name, self._settings.encodings)
+        if not (kind := named_kind(name)):
+            return self._page(chunks, start, limit)
+        try:
+            return self._page(chunks, start, limit, mismatch(name, "plain text"))
+        except NotTextError:
+            raise ToolError(
+                f"{name} does not match its extension: it is not {kind} that Read knows, but "
+                "other binary data, or corrupt. Inspect it with a program, in Bash."
+            ) from None
 
-    def _page(self, chunks: Iterator[str], start: Position, limit: int | None) -> str:
-        return page_of(chunks, start, limit, self._settings.max_tool_output, self._masker)
+    def _page(
+        self, chunks: Iterator[str], start: Position, limit: int | None, note: str = ""
+    ) -> str:
+        room = self._settings.max_tool_output - len(note)
+        return note + page_of(chunks, start, limit, room, self._masker)
 
     def _is_behind(self, context: ToolContext, path: Path, version: str) -> bool:
         name = self._workspace.relative(path)
@@ -140,6 +179,11 @@ class FileTools:
             file = io.BytesIO(_whole(path, name))
             return "".join(text_chunks(file, name, self._settings.encodings))
         return ""
+
+
+def _refuse_document(file: BinaryIO, name: str) -> None:
+    if container := container_of(file, name):
+        raise ToolError(why_not_text(name, container))
 
 
 def _whole(path: Path, name: str) -> bytes:

@@ -7,7 +7,10 @@ from pathlib import Path
 from arc._core.errors import ToolError
 from arc._core.settings import Settings
 from arc._tools.context import ToolContext
-from arc._tools.local.decoding import open_regular, text_chunks
+from arc._tools.documents.kinds import IMAGE, container_of, named_kind
+from arc._tools.documents.reader import DOCUMENTS
+from arc._tools.local.conflicts import version_of
+from arc._tools.local.decoding import in_chunks, open_regular, text_chunks
 from arc._tools.local.globbing import SEARCH_SECONDS, Deadline, find_files
 from arc._tools.local.grepping import LineSearch
 from arc._tools.local.names import printable
@@ -17,7 +20,7 @@ from arc._tools.tool import tool
 
 _MAX_FILES = 1_000
 _MAX_MATCHES = 200
-_NOTE_ROOM = 250
+_NOTE_ROOM = 360
 
 
 class SearchTools:
@@ -47,29 +50,45 @@ class SearchTools:
         deadline = Deadline(self._seconds)
         search = LineSearch(pattern, self._masker, deadline)
         skipped: list[str] = []
+        documents: list[str] = []
 
         def lines() -> Iterator[str]:
             file = None
             for file in find_files(self._workspace, path or ".", deadline):
+                name = self._workspace.relative(file)
+                is_document = named_kind(name) not in (None, IMAGE)
+                # Parsing is slow, so a document is searched only when it is asked for by name.
+                parse = is_document and Path(path or ".").name == file.name
                 try:
-                    yield from self._matches_in(file, search, context)
+                    yield from self._matches_in(file, search, context, parse)
                 except TimeoutError:
                     raise
                 except (ToolError, OSError):
-                    skipped.append(self._workspace.relative(file))
+                    if parse:
+                        raise
+                    (documents if is_document else skipped).append(name)
             if path and file is None:
                 raise ToolError(f"There are no files at {printable(path)}. Find them with Glob.")
 
         found = self._gather(lines(), _MAX_MATCHES) or "No matches."
-        if not skipped:
-            return found
-        example = self._masker.mask(skipped[0])[-60:]
-        return f"{found}\n[Not searched, as binary or unreadable: {len(skipped)}, e.g. {example}]"
+        for label, names in (
+            ("Not searched, as binary or unreadable", skipped),
+            ("Documents not searched (give one as path to search it)", documents),
+        ):
+            if names:
+                found += f"\n[{label}: {len(names)}, e.g. {self._masker.mask(names[0])[-60:]}]"
+        return found
 
-    def _matches_in(self, path: Path, search: LineSearch, context: ToolContext) -> Iterator[str]:
+    def _matches_in(
+        self, path: Path, search: LineSearch, context: ToolContext, parse: bool
+    ) -> Iterator[str]:
         name = self._workspace.relative(path)
         with open_regular(Path(os.path.realpath(path)), name) as file:
-            for number, text in search.matches(text_chunks(file, name, self._settings.encodings)):
+            if parse and (container := container_of(file, name)):
+                chunks = in_chunks(DOCUMENTS.parse(file, name, container, version_of(file)).text)
+            else:
+                chunks = text_chunks(file, name, self._settings.encodings)
+            for number, text in search.matches(chunks):
                 # Without a hash: seeing a few lines does not entitle a thread to overwrite.
                 if name not in context.evidence.read:
                     context.evidence.read.append(name)

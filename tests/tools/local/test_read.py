@@ -67,8 +67,8 @@ def test_an_unknown_encoding_is_a_wrong_setting(local_tools):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ({"path": "image.png"}, "binary"),
-        ({"path": "paper.pdf"}, "binary"),
+        ({"path": "image.png"}, "corrupt"),
+        ({"path": "paper.pdf"}, "corrupt"),
         ({"path": "pipe"}, "pipe"),
         ({"path": "."}, "folder"),
         ({"path": "missing"}, "does not exist"),
@@ -114,7 +114,7 @@ async def test_cutting_a_long_line_never_splits_a_secret(root, start_thread, loc
 async def test_kept_output_is_paged_and_is_not_evidence(call, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     output = "".join(f"row {n}\0\n" for n in range(9000))
-    path = re.search(r"Read (\S+)", Overflow().cap("task", "c1", output, 1000))[1]
+    path = re.search(r"Read (\S+)", Overflow().cap(call.thread.task_key, "c1", output, 1000))[1]
     assert await read_all(call, path, 30_000) == output
     assert call.thread.evidence.read == []
 

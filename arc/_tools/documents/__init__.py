@@ -1,0 +1,1 @@
+"""Documents as text, and images as blocks that a model accepts."""
