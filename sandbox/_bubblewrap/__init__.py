@@ -1,0 +1,1 @@
+"""A local sandbox made of Linux namespaces, through the `bwrap` program."""

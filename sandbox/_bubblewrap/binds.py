@@ -1,0 +1,152 @@
+"""Shows a host folder where overlayfs is not to be had.
+
+Large files and large folders are bound read-only. Small files are copied instead: bwrap slows
+with the square of its mounts, and a copy can be edited or replaced, as under an overlay.
+"""
+
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from arc._tools.local.names import printable
+from arc.sandbox._bubblewrap.layer import Entry, Layer, Mounts
+from arc.sandbox._view import Listing, WorkspaceView
+
+MAX_MOUNTS = 500
+MAX_COPIED_BYTES = 256 << 20
+
+_BLOCK = 4096
+
+Mount = tuple[tuple[str, ...], str]  # bwrap's option with its source, and a path in the layer
+
+
+@dataclass
+class _Plan:
+    files: int  # how many more may be shown one by one
+    room: int  # how many more bytes may be copied
+    mounts: list[Mount] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+
+
+class BindLayer(Layer):
+    def __init__(self, view: WorkspaceView, host: Path, prefix: str, private: Path) -> None:
+        super().__init__(view, host, prefix, private)
+        # Replacing an earlier output is everyday work; editing an input is not.
+        self._max_files, self._max_copy = (20_000, 64 << 20) if prefix else (2_000, 1 << 20)
+        self._opened = {""}  # the host's folders that have a writable twin
+        self._mount_points: set[int] = set()  # by inode, since a command can move their folder
+        self._bound_folders: list[str] = []
+
+    def _mounts(self, places: Sequence[str]) -> Mounts:
+        used = sum(_cost(entry.status) for entry in self._entries.values() if entry.settled)
+        plan = _Plan(self._max_files, MAX_COPIED_BYTES - used)
+        listings = {
+            inside.removeprefix(self._prefix): listing
+            for inside, _, listing in self._view.walk(self._host, self._prefix)
+        }
+        for gone in sorted(self._opened - listings.keys(), reverse=True):
+            self._opened.remove(gone)
+            self._tree.remove_if_empty(gone)
+        pending = [""]
+        for folder in pending:
+            listing = listings[folder]
+            count = 1 + len(listing.files) + len(listing.links)
+            if folder[:-1] in self._entries:
+                continue  # a command put something else in its place
+            if folder in self._opened or count <= plan.files or self._has(folder):
+                plan.files -= count
+                self._show(folder, listing, plan)
+                pending += (f"{folder}{name}/" for name in listing.folders)
+            else:
+                self._bind(folder, self._masks(folder, listings), plan)
+        inside: list[str] = []
+        for place in places:
+            inside += ("--bind", str(self._tree.path), place)
+            for option, path in plan.mounts:
+                inside += (*option, f"{place}/{path}")
+        return Mounts(inside=inside, notes=self._notes(plan.left_out))
+
+    def _has(self, folder: str) -> bool:
+        with suppress(OSError), self._tree.folder(folder):
+            return True
+        return False
+
+    def _show(self, folder: str, listing: Listing, plan: _Plan) -> None:
+        if folder not in self._opened:
+            with suppress(OSError), self._tree.folder(folder, create=True):
+                self._opened.add(folder)
+        for name in (*listing.files, *listing.links):
+            if folder + name not in self._entries:
+                with suppress(OSError):  # it is gone or unreadable, or a command took the name
+                    self._show_file(folder + name, plan)
+
+    def _show_file(self, path: str, plan: _Plan) -> None:
+        source, state = self._host / path, self._host_state(path)
+        status = source.lstat()
+        if stat.S_ISLNK(status.st_mode):
+            with self._tree.parent(path, create=True) as (folder, name):
+                os.symlink(source.readlink(), name, dir_fd=folder)
+        elif _cost(status) <= min(self._max_copy, plan.room):
+            self._tree.put(path, source)
+            plan.room -= _cost(status)
+        else:
+            return self._bind(path, [], plan)
+        self._entries[path] = Entry(self._tree.status(path), state, settled=True)
+
+    def _bind(self, path: str, masks: list[Mount], plan: _Plan) -> None:
+        if len(plan.mounts) + len(masks) >= MAX_MOUNTS:
+            plan.left_out.append(self._prefix + path)
+            return
+        # The mount point is made here, since bwrap would follow a link that a command planted.
+        with suppress(OSError), self._tree.parent(path.rstrip("/"), create=True) as (folder, name):
+            if path.endswith("/"):
+                os.mkdir(name, dir_fd=folder)
+                self._bound_folders.append(path)
+            else:
+                os.mknod(name, stat.S_IFREG | 0o600, dir_fd=folder)
+                self._mount_points.add(os.lstat(name, dir_fd=folder).st_ino)
+            plan.mounts += [(("--ro-bind-try", str(self._host / path)), path), *masks]
+
+    def _masks(self, top: str, listings: dict[str, Listing]) -> list[Mount]:
+        masks: list[Mount] = []
+        pending = [top]
+        for folder in pending:
+            pending += (f"{folder}{name}/" for name in listings[folder].folders)
+            for name in listings[folder].hidden:
+                host = self._host / folder / name
+                # A link shows only what is visible anyway; bytecode is plentiful and no secret.
+                if not host.is_symlink() and name != "__pycache__":
+                    option = ("--tmpfs",) if host.is_dir() else ("--ro-bind", os.devnull)
+                    masks.append((option, folder + name))
+                    if host.is_dir():
+                        masks.append((("--remount-ro",), folder + name))
+        return masks
+
+    def _notes(self, left_out: list[str]) -> list[str]:
+        if not left_out:
+            return []
+        more = f" and {len(left_out) - 10:,} more" if len(left_out) > 10 else ""
+        names = printable(", ".join(left_out[:10]))
+        return [f"Too many to show in the sandbox: {names}{more}. Use CopyToSandbox for those."]
+
+    def _scan(self, before: dict[str, Entry]) -> dict[str, os.stat_result | None]:
+        while self._bound_folders:
+            self._tree.remove_if_empty(self._bound_folders.pop())
+        found: dict[str, os.stat_result | None] = {}
+        for path, status in self._tree.scan()[0].items():
+            if status.st_ino in self._mount_points and not status.st_size:
+                self._tree.unlink(path)
+            else:
+                found[path] = status
+        self._mount_points.clear()
+        return {path: None for path, entry in before.items() if entry.host} | found
+
+    def _release(self, path: str, entry: Entry) -> None:
+        """Keeps it: bound in its place, the host's copy could not be replaced."""
+
+
+def _cost(status: os.stat_result | None) -> int:
+    return max(status.st_size, _BLOCK) if status else 0

@@ -1,0 +1,168 @@
+"""A sandbox's own changes to one of the host's folders: the workspace, or the output folder."""
+
+import hashlib
+import os
+import stat
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from arc.sandbox._bubblewrap.tree import Tree, open_regular
+from arc.sandbox._protocol import Change
+from arc.sandbox._view import Stamp, WorkspaceView, is_aged, stamp
+
+HostState = dict[str, Stamp]  # of the host's file at a path, or of all the files below it
+
+
+@dataclass
+class Entry:
+    status: os.stat_result | None  # None if a command deleted the host's file
+    host: HostState  # as it was when the sandbox last changed this path
+    settled: bool | None = None  # None until it has been compared with the host's
+    sha256: str = ""
+
+    @property
+    def is_file(self) -> bool:
+        return self.status is not None and stat.S_ISREG(self.status.st_mode)
+
+
+@dataclass
+class Mounts:
+    """What one command needs, as arguments for bwrap."""
+
+    before: list[str] = field(default_factory=list)  # for an outer bwrap, if any
+    inside: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class Layer(ABC):
+    """Blocks, and is for one thread at a time. Paths are relative to the layer, but in a Change."""
+
+    def __init__(self, view: WorkspaceView, host: Path, prefix: str, private: Path) -> None:
+        self._view = view
+        self._host = host
+        self._prefix = prefix
+        self._private = private
+        self._tree = Tree(private / "own")
+        self._entries: dict[str, Entry] = {}
+
+    def prepare(self, places: Sequence[str]) -> Mounts:
+        """Catch up with the host, and say how to show this layer at each of `places`."""
+        for path, entry in list(self._entries.items()):
+            if entry.host != self._host_state(path):
+                self._drop(path)
+        mounts = self._mounts(places)
+        # A write within the clock tick of the one before could leave the same stamp.
+        statuses = (entry.status for entry in self._entries.values() if entry.status)
+        newest = max(statuses, key=lambda status: status.st_ctime_ns, default=None)
+        while newest and not is_aged(newest) and newest.st_ctime_ns <= time.time_ns():
+            time.sleep(0.002)
+        return mounts
+
+    def record(self) -> None:
+        """Take note of what a command did."""
+        before, self._entries = self._entries, {}
+        for path, status in self._scan(before).items():
+            known = before.get(path)
+            if known and (known.status and stamp(known.status)) == (status and stamp(status)):
+                self._entries[path] = known
+            else:
+                self._entries[path] = Entry(status, self._host_state(path))
+
+    def changes(self) -> Iterator[Change]:
+        for path, entry in self._entries.items():
+            if entry.settled is None:
+                entry.settled = entry.host == self._host_state(path) and self._matches_host(path)
+            if entry.settled:
+                continue
+            if entry.status is None:
+                yield from (Change(deleted, "deleted") for deleted in entry.host)
+            elif entry.is_file:
+                sha256 = self._digest(path) if self._prefix else ""
+                yield Change(self._prefix + path, "file", entry.status.st_size, sha256)
+            else:
+                is_link = stat.S_ISLNK(entry.status.st_mode)
+                yield Change(self._prefix + path, "link" if is_link else "special")
+
+    def settle(self, path: str, change: Change) -> None:
+        entry = self._entries.get(path)
+        if entry is None or entry.is_file != (change.kind == "file"):
+            return
+        if entry.is_file and not (
+            self._digest(path) == change.sha256 if change.sha256 else self._matches_host(path)
+        ):
+            return  # it was written again since
+        entry.settled, entry.host = True, self._host_state(path)
+        self._release(path, entry)
+
+    def open(self, path: str) -> BinaryIO:
+        entry = self._entries.get(path)
+        if entry and not (entry.settled and entry.host != self._host_state(path)):
+            return self._tree.open(path)
+        host = self._view.host_path(self._prefix + path)
+        if host is None or any(parent in self._entries for parent in parents(path)):
+            raise FileNotFoundError(path)
+        return open_regular(host)
+
+    def write(self, path: str, source: Path) -> None:
+        self._tree.put(path, source)
+        self._entries[path] = Entry(self._tree.status(path), self._host_state(path))
+
+    @abstractmethod
+    def _mounts(self, places: Sequence[str]) -> Mounts: ...
+
+    @abstractmethod
+    def _scan(self, before: dict[str, Entry]) -> dict[str, os.stat_result | None]:
+        """All that the layer holds, with None for a deletion."""
+
+    @abstractmethod
+    def _release(self, path: str, entry: Entry) -> None:
+        """Free the space of a file that the host now has, if commands can do without it."""
+
+    def _drop(self, path: str) -> None:
+        del self._entries[path]
+        self._tree.unlink(path)
+
+    def _host_state(self, path: str) -> HostState:
+        inside = self._prefix + path
+        try:
+            status = os.lstat(f"{self._host}/{path}")
+        except OSError:
+            return {}
+        if not stat.S_ISDIR(status.st_mode):
+            return {inside: stamp(status)}
+        state: HostState = {}
+        for below, _, listing in self._view.walk(self._host / path, f"{inside}/"):
+            for name in (*listing.files, *listing.links):
+                state |= self._host_state(below.removeprefix(self._prefix) + name)
+        return state
+
+    def _matches_host(self, path: str) -> bool:
+        entry = self._entries[path]
+        if not (entry.status and entry.is_file and os.path.lexists(f"{self._host}/{path}")):
+            return False
+        host = self._view.host_path(self._prefix + path)
+        try:
+            if host is None or host.lstat().st_size != entry.status.st_size:
+                return False
+            return _sha256(open_regular(host)) == self._digest(path)
+        except OSError:
+            return False
+
+    def _digest(self, path: str) -> str:
+        entry = self._entries[path]
+        entry.sha256 = entry.sha256 or _sha256(self._tree.open(path))
+        return entry.sha256
+
+
+def parents(path: str) -> list[str]:
+    """Shallowest first."""
+    return [path[:end] for end, character in enumerate(path) if character == "/"]
+
+
+def _sha256(file: BinaryIO) -> str:
+    with file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
