@@ -47,8 +47,9 @@ class ByModel:
         self._timeout = timeout
 
     async def __call__(self, episode: Episode, trace: Sequence[Message], meter: Meter) -> str:
+        may_wait = episode.status not in ("timed_out", "cancelled")
         has_material = episode.summary.strip() or any(_steps_backwards(trace))
-        summary = await self._ask(episode, trace, meter) if has_material else ""
+        summary = await self._ask(episode, trace, meter) if has_material and may_wait else ""
         return _bounded(summary, episode.id) or await by_template(episode, trace, meter)
 
     async def _ask(self, episode: Episode, trace: Sequence[Message], meter: Meter) -> str:

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from arc._cli.commands import demo, records, run
+from arc._cli.commands import demo, doctor, records, run
 
 app = typer.Typer(
     add_completion=False,
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run.run, records.tasks, records.show, records.export, demo.demo):
+for command in (run.run, records.tasks, records.show, records.export, demo.demo, doctor.doctor):
     app.command()(command)
 
 

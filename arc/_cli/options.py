@@ -28,6 +28,9 @@ ThreadModel = Annotated[
     str | None, Option(metavar="M", help="The model of a thread that is given none.")
 ]
 Concurrency = Annotated[int | None, Option(metavar="N", min=1, help="Threads at once.")]
+Sandbox = Annotated[
+    str | None, Option(metavar="NAME", help="Where commands run: auto, none, bubblewrap or e2b.")
+]
 Yes = Annotated[bool, Option("--yes", "-y", help="Run shell commands without asking.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Events = Annotated[bool, Option("--events", help="Print each event as a line of JSON.")]

@@ -28,6 +28,13 @@ async def ask(question: str, options: list[str]) -> str | None:
             return answer
 
 
+async def confirm(question: str) -> bool:
+    """False when there is no terminal to ask on."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        return False
+    return (await ask(question, ["yes", "no"]) or "").lower() in ("y", "yes")
+
+
 def layout(question: str, options: list[str]) -> str:
     """The whole question, with a margin so that no line of it can pass for Arc's own."""
     first, *rest = exact(question).split("\n")

@@ -41,6 +41,10 @@ class ToolError(ArcError):
     """A tool call failed. The message goes to the model, so say how to correct the call."""
 
 
+class ThreadFailure(ArcError):
+    """Raised by a tool when its thread cannot go on."""
+
+
 class Suspended(BaseException):
     """The task must stop here and can carry on later.
 

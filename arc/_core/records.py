@@ -76,6 +76,8 @@ class Episode(Record):
     warnings: list[str] = []
     model: str = ""
     tier: str = ""
+    sandbox: str | None = None  # the backend that ran its commands
+    skills: list[str] = []
     steps: int = 0
     usage: Tokens = Field(default_factory=Tokens)
     duration_ms: int = 0
@@ -163,6 +165,8 @@ class Assignment(Record):
     max_steps: int | None = None
     context_episode_ids: list[str] = []
     expect_files: list[str] = []
+    skill: str | None = None
+    local: bool = False
 
 
 class Job(Record):

@@ -40,6 +40,7 @@ class Turn:
     notices: Counter[str] = field(default_factory=Counter)
     calls: list[tuple[Block, Entry]] = field(default_factory=list)
     evidence: Evidence = field(default_factory=Evidence)
+    setting: dict[str, Any] = field(default_factory=dict)  # a thread's sandbox and skills
     finish: Entry | None = None  # the result of a tool that ends the turn
     ending: Entry | None = None
 
@@ -56,6 +57,7 @@ class Transcript:
         self._calls: dict[str, Block] = {}  # those of the latest reply
         self._results: dict[str, Block] = {}
         self._unsent: list[Block] = []
+        self._prompt_is_unsent = False
 
     @classmethod
     def of(cls, entries: Iterable[Entry]) -> "Transcript":
@@ -107,7 +109,7 @@ class Transcript:
         return [Message("user", blocks)] if blocks else []
 
     def _start_afresh(self, sent: list[Message]) -> None:
-        self._sent = sent
+        self._sent, self._prompt_is_unsent = sent, False
         self._calls, self._results, self._unsent, self.started = {}, {}, [], set()
 
     def _replace_history(self, entry: Entry) -> None:
@@ -116,8 +118,12 @@ class Transcript:
         self.recalled_ids = []
 
     def _add_user_blocks(self, entry: Entry) -> None:
-        self._unsent += entry["content"]
+        # A turn's first message ends with its prompt, so a notice goes before that.
+        at = len(self._unsent) - ("notice" in entry and self._prompt_is_unsent)
+        self._unsent[at:at] = entry["content"]
+        self._prompt_is_unsent |= "notice" not in entry
         self.recalled_ids += entry.get("recalled_ids", [])
+        self.turn.setting |= entry.get("setting", {})
         self.turn.stop_reason = ""
         if "notice" in entry:
             self.turn.notices[entry["notice"]] += 1

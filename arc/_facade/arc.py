@@ -12,6 +12,7 @@ from arc._core.records import Episode, EpisodeTrace, RunResult, Task
 from arc._core.settings import load_settings
 from arc._facade.arguments import RunOptions, checked_id, checked_request
 from arc._facade.blocking import run_blocking
+from arc._facade.doctor import Check, examine
 from arc._facade.export import export_scope
 from arc._facade.wiring import Parts
 from arc._orchestration.request import TaskRequest
@@ -105,6 +106,14 @@ class Arc:
         repository = self._parts.repository(checked_id("scope", scope) or self.settings.scope)
         return await export_scope(repository, self._parts.masker)
 
+    async def sandbox_status(self) -> str:
+        """One line that says which sandbox threads get, and why."""
+        return await self._parts.sandbox.status()
+
+    async def doctor(self, *, remove_leaks: bool = False) -> list[Check]:
+        """Check the key, the models, the store and the sandboxes."""
+        return await examine(self._parts, remove_leaks)
+
     async def close(self) -> None:
         """Pause what still runs, finish consolidation, and release files and connections."""
         loop = asyncio.get_running_loop()
@@ -121,12 +130,13 @@ class Arc:
     async def _run_task(
         self, request: TaskRequest, scope: str, publish: Callable[[Event], None]
     ) -> RunResult:
+        services = await self._parts.services(scope)
         consolidator = self._parts.memory(scope).consolidator
         consolidator.wake()  # for what an earlier process left pending
         # LangGraph takes a second to import, which commands that only read should not pay.
         runner = await asyncio.to_thread(import_module, "arc._orchestration.task")
         try:
-            result: RunResult = await runner.run_task(self._parts.services(scope), request, publish)
+            result: RunResult = await runner.run_task(services, request, publish)
         finally:
             consolidator.wake()
         return result

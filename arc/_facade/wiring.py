@@ -5,11 +5,15 @@ from arc._core.settings import Settings
 from arc._models.gateway import Gateway
 from arc._orchestration.services import Services
 from arc._orchestration.toolset import Toolset
+from arc._skills.library import SkillLibrary
 from arc._tools.local.provider import LocalTools
 from arc._tools.local.workspace import Workspace
 from arc._tools.overflow import Overflow
 from arc._tools.secrets import Masker
+from arc._tools.web.provider import WebTools
 from arc.consolidation import ByModel, ScopeMemory, by_template
+from arc.sandbox._bridge.provider import Bridge
+from arc.sandbox._choice import SandboxChoice
 from arc.stores import SQLiteStore, open_index, open_store
 
 
@@ -26,7 +30,11 @@ class Parts:
         self._workspace = Workspace(settings.workspace, settings.output_dir, store_folder)
         self._overflow = Overflow()
         local = LocalTools(self._workspace, settings, self.masker, self._overflow)
-        self._toolset = Toolset(settings, local)
+        self.sandbox = SandboxChoice(settings)
+        bridge = Bridge(self.sandbox, local, self._workspace, settings, self.masker)
+        web = WebTools(settings, self.models, self.masker)
+        self._toolset = Toolset(settings, bridge, web.tools)
+        self._skills = SkillLibrary(settings)
         self._memories: dict[str, ScopeMemory] = {}
 
     def repository(self, scope: str) -> Repository:
@@ -38,7 +46,9 @@ class Parts:
             self._memories.setdefault(scope, memory)
         return self._memories[scope]
 
-    def services(self, scope: str) -> Services:
+    async def services(self, scope: str) -> Services:
+        """Raises ConfigError if a sandbox that was asked for cannot start."""
+        backend = None if self.settings.tool_provider else await self.sandbox.backend()
         return Services(
             settings=self.settings,
             repository=self.repository(scope),
@@ -46,6 +56,8 @@ class Parts:
             memory=self.memory(scope).recall,
             compress=ByModel(self.models) if self.settings.compressor == "llm" else by_template,
             toolset=self._toolset,
+            skills=self._skills,
+            sandbox=backend.name if backend else None,
             workspace=self._workspace,
             masker=self.masker,
             overflow=self._overflow,

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from arc._core.errors import StoreError, ToolError
+from arc._core.errors import ArcError, StoreError, ThreadFailure, ToolError
 from arc._core.events import ToolEnd, ToolStart
 from arc._core.models import Block, text_block
-from arc._core.text import clip, did_you_mean, well_formed
+from arc._core.text import clip, derived_id, did_you_mean, well_formed
 from arc._loop.journal import OUTCOME_UNKNOWN, Conversation
 from arc._loop.reporter import Reporter
 from arc._tools.context import ThreadContext, ToolContext
@@ -74,9 +74,9 @@ class ToolPath:
         except asyncio.CancelledError:
             self._record_evidence_so_far(context)
             raise
-        except StoreError:
+        except (StoreError, ThreadFailure):
             raise
-        except ToolError as error:
+        except ArcError as error:
             result = ToolOutput(str(error) or "The call failed.", is_error=True)
         except (Exception, SystemExit) as error:
             result = ToolOutput(f"{type(error).__name__}: {error}", is_error=True)
@@ -128,7 +128,8 @@ class ToolPath:
         if not text.strip():
             return "(no output)"
         masked = self.masker.mask(well_formed(text))
-        return self.overflow.cap(self.thread.task_key, call_id, masked, self.max_output)
+        name = derived_id("out", self.thread.episode_id or "", call_id)
+        return self.overflow.cap(self.thread.task_key, name, masked, self.max_output)
 
     def _record_evidence_so_far(self, context: ToolContext) -> None:
         if evidence := context.evidence.model_dump(exclude_defaults=True):

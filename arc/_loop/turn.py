@@ -7,6 +7,7 @@ journal left off. That is why the graph has no checkpointer.
 from typing import Literal, TypedDict
 
 from langgraph.graph import START, StateGraph
+from pydantic_core import to_json
 
 from arc._core.events import StepEnd, StepStart
 from arc._core.models import ModelRequest
@@ -76,7 +77,9 @@ async def _conclude(state: _State) -> None:
     agent = state["agent"]
     conversation, turn = agent.conversation, agent.conversation.transcript.turn
     if turn.finish:
-        conversation.end("completed", text=turn.finish["content"], output=turn.finish["finish"])
+        output = turn.finish["finish"]
+        text = output if isinstance(output, str) else to_json(output).decode()
+        conversation.end("completed", text=text, output=output)
     elif turn.cut_offs >= MAX_CUT_OFFS:
         error = f"{MAX_CUT_OFFS} replies in a row were cut off at max_tokens ({agent.max_tokens})."
         conversation.end("failed", error=error)
@@ -86,10 +89,12 @@ async def _conclude(state: _State) -> None:
             f"Your reply was cut off at max_tokens ({agent.max_tokens}), so no tool call in it was "
             "run and nothing was changed. Try again in smaller pieces, or answer more briefly.",
         )
-    elif not turn.texts[-1] and not turn.notices["empty"]:
-        conversation.notify("empty", "Your reply was empty. Carry on, or give your final answer.")
-    else:
+    elif turn.texts[-1]:
         await agent.judge(conversation, turn.texts[-1])
+    elif turn.notices["empty"]:
+        conversation.end("failed", error="The model's reply was empty, twice.")
+    else:
+        conversation.notify("empty", "Your reply was empty. Carry on, or give your final answer.")
 
 
 def _warn_near_a_limit(agent: Agent, step: int) -> None:

@@ -49,6 +49,16 @@ class AnthropicProvider:
         except (json.JSONDecodeError, UnicodeDecodeError):
             raise TransientError(GARBLED) from None
 
+    async def look_up(self, model: str) -> str | None:
+        client = await self._client()
+        import anthropic
+
+        try:
+            found = (await client.models.retrieve(model, timeout=_CONNECT_SECONDS)).to_dict()
+        except anthropic.AnthropicError as error:
+            raise _translated(error, client, model) from None
+        return f"retires on {str(found['retires_at'])[:10]}" if found.get("retires_at") else None
+
     async def close(self) -> None:
         if closer := self._closers.get(asyncio.get_running_loop()):
             await closer.aclose()

@@ -52,6 +52,12 @@ class Gateway:
         """Raises ConfigError if there is nothing to sign in with. Makes no request."""
         self._provider.check_credentials()
 
+    async def look_up(self, name: str) -> str | None:
+        """Ask the provider about a model, free of charge. Returns a warning, if there is one."""
+        model = self.resolve(name).model
+        warning = await self._provider.look_up(model)
+        return warning or (None if model in self._prices else "has no known price")
+
     async def close(self) -> None:
         """Release this event loop's connections. The gateway can be used again, from any loop."""
         await self._provider.close()

@@ -16,5 +16,8 @@ class Provider(Protocol):
         Raises TransientError if another attempt may pass, and otherwise ModelError or Suspended.
         """
 
+    async def look_up(self, model: str) -> str | None:
+        """Raises ModelError if the model cannot be used. Returns a warning, if there is one."""
+
     async def close(self) -> None:
         """Release the running loop's connections. A later request opens new ones."""

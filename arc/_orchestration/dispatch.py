@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from arc._core.errors import ConfigError, ToolError
+from arc._core.errors import ToolError
 from arc._core.records import Assignment, Episode
 from arc._core.text import derived_id, did_you_mean
 from arc._orchestration import briefing
@@ -28,7 +28,9 @@ class Dispatcher:
 
     @property
     def tools(self) -> list[Tool]:
-        return [self.thread]
+        services = self._running.services
+        needs = {"skill": services.skills.catalogue, "local": services.sandbox}
+        return [self.thread.without(*(name for name, met in needs.items() if not met))]
 
     @tool(name="Thread", idempotent=True, concurrent=True)
     async def thread(
@@ -44,6 +46,10 @@ class Dispatcher:
         expect_files: Annotated[
             list[str] | None, Field(max_length=1_000, description="Paths that it must deliver.")
         ] = None,
+        skill: Annotated[str | None, Field(description="The name of a skill it needs.")] = None,
+        local: Annotated[
+            bool, Field(description="Run its commands on the user's machine, not in the sandbox.")
+        ] = False,
     ) -> ToolOutput:
         """Have a thread do one action, and get its episode. Calls in one reply run concurrently."""
         running, repository = self._running, self._running.services.repository
@@ -54,15 +60,19 @@ class Dispatcher:
                 if episode := await repository.episodes.get(episode_id):
                     return _result(episode)
             else:
+                model = model or running.services.settings.thread_model
+                running.services.models.resolve(model)
                 self._assignments[episode_id] = Assignment(
                     id=episode_id,
                     task_id=running.task.id,
                     index=len(self._assignments),
                     action=action,
-                    model=self._checked_model(model),
+                    model=model,
                     max_steps=max_steps,
                     context_episode_ids=[parent.id for parent in parents],
                     expect_files=await self._checked_paths(expect_files or []),
+                    skill=running.services.skills.named(skill).name if skill else None,
+                    local=local,
                 )
                 running.journal.stage(repository.assignments.put(self._assignments[episode_id]))
         async with running.thread_slots:
@@ -81,14 +91,6 @@ class Dispatcher:
                     conversation.end("cancelled", error=why)
                 await leave_episode(running, assignment, conversation)
         return list(self._assignments)
-
-    def _checked_model(self, name: str | None) -> str:
-        name = name or self._running.services.settings.thread_model
-        try:
-            self._running.services.models.resolve(name)
-        except ConfigError as error:
-            raise ToolError(str(error)) from None
-        return name
 
     async def _checked_paths(self, paths: Sequence[str]) -> list[str]:
         workspace = self._running.services.workspace

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from pydantic_core import to_json
 
-from arc._core.errors import ToolError
 from arc._core.events import ThreadEnd
 from arc._core.evidence import Evidence
 from arc._core.models import Block, Message
@@ -38,7 +37,6 @@ def _observe(
     services, task, turn = running.services, running.task, conversation.transcript.turn
     masker, evidence, ending = services.masker, turn.evidence, turn.ending
     assert ending is not None
-    artifacts, stale = _artifacts(services.workspace, evidence, assignment.expect_files)
     episode = Episode(
         id=assignment.id,
         scope=task.scope,
@@ -53,10 +51,11 @@ def _observe(
         files_read=evidence.read,
         files_modified=evidence.modified,
         file_hashes=evidence.hashes,
-        artifacts=artifacts,
-        warnings=masker.mask_json(evidence.warnings + stale),
+        artifacts=_artifacts(services.workspace, evidence, assignment.expect_files),
+        warnings=masker.mask_json(evidence.warnings),
         model=turn.model or services.models.resolve(assignment.model).model,
         tier=services.models.resolve(assignment.model).tier,
+        **turn.setting,
         steps=turn.steps,
         usage=running.bill.usage.by_thread.get(assignment.id, Tokens()),
         duration_ms=round((ending["at"] - turn.began_at) * 1000),
@@ -77,22 +76,13 @@ def _tool_call(call: Block, result: Entry, masker: Masker) -> ToolCall:
     )
 
 
-def _artifacts(
-    workspace: Workspace, evidence: Evidence, expected: Sequence[str]
-) -> tuple[list[Artifact], list[str]]:
-    """What the thread delivered, read from the disk, and warnings of what was there already."""
-    artifacts, stale = dict(evidence.artifacts), []
+def _artifacts(workspace: Workspace, evidence: Evidence, expected: Sequence[str]) -> list[Artifact]:
+    """What the thread delivered, as found on the disk."""
+    artifacts = dict(evidence.artifacts)
     for path in evidence.modified:
         is_output = (workspace.root / path).is_relative_to(workspace.output_dir)
-        is_expected = any(path == e or path.startswith(f"{e}/") for e in expected)
-        if path not in artifacts and (is_output or is_expected):
-            try:
-                artifact = workspace.describe(workspace.resolve(path))
-            except ToolError:  # it has become a link that leads outside
-                continue
-            if artifact:
-                artifacts[path] = artifact
-    for path in expected:
-        if path not in artifacts and (workspace.root / path).is_file():
-            stale.append(f"{path} exists, but this thread did not write it")
-    return list(artifacts.values()), stale
+        is_expected = any(path == each or path.startswith(f"{each}/") for each in expected)
+        is_wanted = path not in artifacts and (is_output or is_expected)
+        if is_wanted and (artifact := workspace.describe(path)):
+            artifacts[path] = artifact
+    return list(artifacts.values())

@@ -67,7 +67,7 @@ class Orchestrator:
             running.session,
             running.context(running.session),
             channel,
-            system=f"{briefing.prompt('orchestrator')}\n\n{settings.system_prompt}".strip(),
+            system=self._system_prompt(),
             tools=running.services.toolset.for_orchestrator(builtin),
             model=settings.model,
             max_steps=settings.max_turns,
@@ -77,6 +77,14 @@ class Orchestrator:
         )
         await take_turn(agent)
         return agent.tools.finish
+
+    def _system_prompt(self) -> str:
+        services, parts = self.running.services, [briefing.prompt("orchestrator")]
+        if services.sandbox:
+            parts.append(briefing.prompt(f"sandbox-{services.settings.sandbox_threads}"))
+        if services.skills.catalogue:
+            parts.append(f"{briefing.prompt('skills')}\n\n{services.skills.catalogue}")
+        return "\n\n".join([*parts, services.settings.system_prompt]).strip()
 
     def _answer_format(self) -> list[Block]:
         if self.output_type is None:

@@ -49,6 +49,7 @@ class RunningTask:
             workspace=self.services.settings.workspace,
             caller=self.caller,
             evidence=conversation.transcript.turn.evidence,
+            meter=self.bill.meter(details.get("episode_id") or "orchestrator"),
             **details,
         )
 

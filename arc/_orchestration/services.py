@@ -9,6 +9,7 @@ from arc._core.records import Episode
 from arc._core.repository import Repository
 from arc._core.settings import Settings
 from arc._orchestration.toolset import Toolset
+from arc._skills.library import SkillLibrary
 from arc._tools.local.workspace import Workspace
 from arc._tools.overflow import Overflow
 from arc._tools.secrets import Masker
@@ -24,6 +25,8 @@ class Services:
     memory: Recollection
     compress: Compressor
     toolset: Toolset
+    skills: SkillLibrary
+    sandbox: str | None  # the backend's name
     workspace: Workspace
     masker: Masker
     overflow: Overflow

@@ -92,6 +92,7 @@ async def _open(
 
 
 async def _run(running: RunningTask, request: TaskRequest) -> Finish | None:
+    """Returns the output for the live caller, since the stored copy is masked."""
     dispatcher = await _dispatcher(running)
     orchestrator = Orchestrator(running, dispatcher, request.output_type)
     if running.task.attempt == 0:
@@ -113,7 +114,8 @@ async def _run(running: RunningTask, request: TaskRequest) -> Finish | None:
         raise
     finally:
         await running.journal.flush()
-    return finish
+    ending = running.session.transcript.turn.ending or {}
+    return Finish(from_json(ending["document"])) if "document" in ending else finish
 
 
 async def _dispatcher(running: RunningTask) -> Dispatcher:

@@ -1,13 +1,14 @@
 """One thread, from its first message to the end of its turn."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from arc._core.errors import ArcError, StoreError
 from arc._core.events import ThreadStart
+from arc._core.evidence import Evidence
 from arc._core.models import text_block
 from arc._core.records import Assignment, Episode
 from arc._core.repository import thread_log
@@ -18,6 +19,7 @@ from arc._loop.turn import take_turn
 from arc._orchestration import briefing
 from arc._orchestration.episode import leave_episode
 from arc._orchestration.running import RunningTask
+from arc._skills.library import instructions
 from arc._tools.context import ThreadContext
 
 _REQUEST_CHARS = 6_000
@@ -51,6 +53,10 @@ class Thread:
             episode_id=self.assignment.id,
             action=self.assignment.action,
             context_episodes=self.context_episodes,
+            skills=self.running.services.skills.for_thread(
+                self.assignment.action, self.assignment.skill
+            ),
+            local=self.assignment.local,
         )
         clock = Clock(self.running.services.settings.thread_timeout)
         try:
@@ -64,7 +70,9 @@ class Thread:
             else:
                 cause = error if isinstance(error, ArcError) else f"{type(error).__name__}: {error}"
                 logging.getLogger("arc").debug("A thread failed", exc_info=True)
-                conversation.end("failed", error=well_formed(str(cause)))
+                conversation.end(
+                    "failed", error=self.running.services.masker.mask(well_formed(str(cause)))
+                )
         finally:
             await _clean_up(conversation, context)
 
@@ -92,22 +100,30 @@ class Thread:
         await take_turn(agent)
 
     async def _brief(self, conversation: Conversation, context: ThreadContext) -> None:
+        skills = [
+            await asyncio.to_thread(instructions, s, context.sandboxed) for s in context.skills
+        ]
         content = [
             *briefing.section("user_request", clip(self.running.task.prompt, _REQUEST_CHARS)),
             *briefing.section("workspace", await self.listing()),
             *briefing.section("environment", "\n".join(context.environment)),
+            *(block for skill in skills for block in briefing.section("skill", skill)),
             *briefing.context_episodes(self.context_episodes),
             *briefing.section("expected_files", "\n".join(self.assignment.expect_files)),
             text_block(self.assignment.action),
         ]
-        conversation.record("user", content=content)
+        setting = {
+            "sandbox": self.running.services.sandbox if context.sandboxed else None,
+            "skills": [skill.name for skill in context.skills],
+        }
+        conversation.record("user", content=content, setting=setting)
 
     async def _judge(self, conversation: Conversation, report: str) -> None:
         turn = conversation.transcript.turn
         gave_up = report.lstrip("*# \n").startswith(_INCOMPLETE)
-        missing = ", ".join(await self._missing_files())
+        missing = ", ".join(await self._missing_files(turn.evidence))
         has_steps_left = turn.steps < self._max_steps
-        problem = f"Expected files are missing: {missing}." if missing else ""
+        problem = f"Expected files were not written, or are missing: {missing}." if missing else ""
         if missing and has_steps_left and not turn.notices["missing_files"]:
             conversation.notify(
                 "missing_files", f"{problem} Create them, or report why you cannot."
@@ -126,11 +142,22 @@ class Thread:
             error = problem or "The thread reported that it could not finish."
             conversation.end("incomplete", text=report, error=error)
 
-    async def _missing_files(self) -> list[str]:
-        root, expected = self.running.services.workspace.root, self.assignment.expect_files
-        if not expected:
+    async def _missing_files(self, evidence: Evidence) -> list[str]:
+        """A file left from before does not count, unless a context episode made it."""
+        root, assignment = self.running.services.workspace.root, self.assignment
+        if not assignment.expect_files:
             return []
-        return await asyncio.to_thread(lambda: [p for p in expected if not (root / p).exists()])
+        written = {*evidence.modified, *evidence.artifacts}
+        written.update(path for episode in self.context_episodes for path in episode.files_modified)
+
+        def is_delivered(path: str) -> bool:
+            try:
+                is_new = (root / path).stat().st_mtime > assignment.created_at.timestamp()
+            except OSError:
+                return False
+            return is_new or path in written or any(p.startswith(f"{path}/") for p in written)
+
+        return await asyncio.to_thread(list, filterfalse(is_delivered, assignment.expect_files))
 
     @property
     def _max_steps(self) -> int:
@@ -155,9 +182,10 @@ async def open_thread(running: RunningTask, assignment: Assignment) -> Conversat
 
 
 async def _clean_up(conversation: Conversation, context: ThreadContext) -> None:
-    try:
-        async with contextlib.AsyncExitStack() as stack:
-            for cleanup in context.cleanups:
-                stack.push_async_callback(cleanup)
-    except Exception as error:
-        conversation.record("evidence", evidence={"warnings": [f"Clean-up failed: {error}"]})
+    for cleanup in reversed(context.cleanups):
+        try:
+            evidence = await cleanup()
+        except Exception as error:
+            evidence = Evidence(warnings=[well_formed(f"Clean-up failed: {error}")])
+        if isinstance(evidence, Evidence):
+            conversation.record("evidence", evidence=evidence.model_dump(exclude_defaults=True))

@@ -11,13 +11,18 @@ from arc._tools.tool import Tool, as_tool, call_either
 
 _FOR_BOTH = ("AskUser", "TellUser")
 _FOR_THE_ORCHESTRATOR = ("Thread", "Inspect", "Recall", "Remember", *_FOR_BOTH)
-_FOR_THREADS = ("Read", "Write", "Edit", "Glob", "Grep", "Bash", *_FOR_BOTH)
+_FOR_THREADS = (
+    *("Read", "Write", "Edit", "Glob", "Grep", "Bash", "WebFetch", "WebSearch", *_FOR_BOTH),
+    *("ReadSandbox", "WriteSandbox", "CopyToSandbox", "CopyToLocal"),
+)
 
 
 class Toolset:
     """Checks the settings when it is made, so that a bad tool fails before any request."""
 
-    def __init__(self, settings: Settings, builtin_provider: ToolProvider) -> None:
+    def __init__(
+        self, settings: Settings, builtin_provider: ToolProvider, web: Sequence[Tool]
+    ) -> None:
         known = dict.fromkeys(_FOR_THE_ORCHESTRATOR + _FOR_THREADS)
         chosen = known if settings.builtin_tools is None else settings.builtin_tools
         for name in chosen:
@@ -28,6 +33,7 @@ class Toolset:
             raise ConfigError("tool_provider needs a method `tools(thread)` that returns tools.")
         self._chosen = {"Thread", *chosen}
         self._builtin_provider = builtin_provider
+        self._web = web
         self._custom_provider = settings.tool_provider
         self._thread_tools = [as_tool(tool) for tool in settings.thread_tools]
         self._orchestrator_tools = [as_tool(tool) for tool in settings.orchestrator_tools]
@@ -44,7 +50,7 @@ class Toolset:
         provider = self._custom_provider or self._builtin_provider
         provided = [as_tool(tool) for tool in await call_either(provider.tools, thread)]
         if not self._custom_provider:
-            provided = self._narrowed(provided)
+            provided = self._narrowed([*provided, *self._web])
         tools = provided + self._narrowed(builtin) + self._thread_tools
         _refuse_twins(tool.name for tool in tools)
         return tools

@@ -31,6 +31,7 @@ Span = tuple[int, int]
 class Masker:
     def __init__(self, values: Iterable[str]) -> None:
         given = {value.strip() for value in values if len(value.strip()) >= MIN_LENGTH}
+        self.phrases = [value for value in given if re.search("[^!-~]", value)]  # not one word
         forms = {form for value in given for form in _spellings(value)}
         self._rules = [*_SHAPES, *(_Rule(form, partial(_exact, form)) for form in forms)]
 

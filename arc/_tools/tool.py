@@ -1,6 +1,5 @@
 """A tool: a typed function, the schema that a model sees, and what it may do."""
 
-import asyncio
 import inspect
 import re
 from collections.abc import Callable, Mapping
@@ -13,6 +12,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from arc._core.errors import ConfigError, ToolError
 from arc._core.models import Block
+from arc._core.threads import in_own_thread
 from arc._tools.context import ToolContext
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -54,6 +54,11 @@ class Tool:
     def definition(self) -> dict[str, Any]:
         return {"name": self.name, "description": self.description, "input_schema": self.schema}
 
+    def without(self, *parameters: str) -> "Tool":
+        """The same tool, not showing parameters that could do nothing."""
+        kept = {k: v for k, v in self.schema["properties"].items() if k not in parameters}
+        return replace(self, schema={**self.schema, "properties": kept})
+
     def bound_to(self, owner: object) -> "Tool":
         return replace(self, function=partial(self.function, owner))
 
@@ -82,7 +87,7 @@ async def call_either(function: Callable[..., Any], /, *args: Any, **kwargs: Any
     """Call a user's function, sync or async, without blocking the event loop."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    result = await asyncio.to_thread(function, *args, **kwargs)
+    result = await in_own_thread(partial(function, *args, **kwargs))
     return await result if inspect.isawaitable(result) else result
 
 

@@ -202,3 +202,13 @@ async def test_an_episode_outlives_its_process_and_is_consolidated_once(
     [episode], [memo] = stored["episodes"], stored["session_memos"]
     assert memo["source_episode_ids"] == [episode["id"]]
     assert json.dumps(stored["long_term_memories"]).count("net_eur") == 1
+
+
+async def test_typed_output_is_masked_in_the_store_but_not_for_the_caller(make_arc):
+    class Login(BaseModel):
+        password: str
+
+    arc = make_arc({"make": ['{"password": "hunter2x"}']})
+
+    assert (await arc.run("make", output_type=Login)).output.password == "hunter2x"
+    assert "hunter2x" not in json.dumps(await arc.export())

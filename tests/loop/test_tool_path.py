@@ -201,3 +201,21 @@ async def test_the_store_grows_in_step_with_the_turns(make_arc, server, tmp_path
 
     assert 1.5 < sizes[1] / sizes[0] < 2.3
     assert sizes[1] < 3 * 400 * 2048
+
+
+async def test_blocked_sync_tools_hold_up_neither_each_other_nor_a_timeout(make_arc):
+    release, entered = threading.Event(), []
+
+    def block() -> None:
+        """Hold a thread."""
+        entered.append(1)
+        release.wait(60)
+
+    script = {"go": [[call("Thread", action="work")] * 40, "done"], "work": [call("block")]}
+    arc = make_arc(script, thread_tools=[block], max_concurrency=40, thread_timeout=4)
+
+    result = await arc.run("go")
+    release.set()
+
+    assert len(entered) == 40
+    assert {episode.status for episode in result.episodes} == {"timed_out"}

@@ -118,3 +118,10 @@ async def test_no_run_of_odd_replies_makes_a_history_that_the_api_rejects(make_a
 
     assert server.rejected == []
     assert len(server.requests) >= 4
+
+
+async def test_empty_replies_are_no_answer_and_the_prompt_stays_last(make_arc, server):
+    result = await make_arc({"go": [Reply()]}, max_turns=2).run("go")
+
+    assert (result.status, result.error) == ("failed", "The model's reply was empty, twice.")
+    assert server.requests[1].messages[0]["content"][-1]["text"] == "go"

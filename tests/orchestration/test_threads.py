@@ -127,7 +127,12 @@ async def test_a_thread_out_of_steps_hands_on_its_partial_work(make_arc, server,
         assert all(part in seen for part in ("limit of 3 steps", "1.txt", "2.txt", "19%"))
 
 
-async def test_a_claimed_file_that_is_missing_is_no_success(make_arc, server):
+@pytest.mark.parametrize("left_from_before", [False, True])
+async def test_a_claimed_file_that_is_missing_is_no_success(
+    make_arc, server, workspace, left_from_before
+):
+    if left_from_before:
+        (workspace / "report.md").write_text("Last month's.")
     script = {
         "go": [call("Thread", action="make it", expect_files=["report.md"]), "It failed."],
         "make it": ["I wrote report.md with the quarterly totals."],

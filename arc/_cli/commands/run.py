@@ -28,6 +28,7 @@ async def run(
     model: options.Model = None,
     thread_model: options.ThreadModel = None,
     concurrency: options.Concurrency = None,
+    sandbox: options.Sandbox = None,
     yes: options.Yes = False,
     as_json: options.Json = False,
     events: options.Events = False,
@@ -49,10 +50,13 @@ async def run(
         model=model,
         thread_model=thread_model,
         max_concurrency=concurrency,
+        sandbox=sandbox,
         permissions="allow" if yes else None,
         tell_user=display.say,
         ask_user=display.ask if sys.stdin and sys.stdin.isatty() else None,
     ) as arc:
+        if arc.settings.sandbox == "auto" and not events:
+            note(await arc.sandbox_status())
         try:
             result = await display.watch(arc.stream(prompt, session_id=session, task_id=task))
         except CancelledError:

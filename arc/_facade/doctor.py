@@ -1,0 +1,83 @@
+"""Checking that this machine and these settings can run a task."""
+
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from pydantic import BaseModel
+
+from arc._core.errors import ArcError, ConfigError, Suspended
+from arc._core.leases import holding
+from arc._facade.wiring import Parts
+from arc.sandbox import SandboxBackend
+
+
+class Check(BaseModel):
+    name: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+    leaks: list[str] = []  # ids of leaked sandboxes that are still there
+
+
+async def examine(parts: Parts, remove_leaks: bool) -> list[Check]:
+    checks = [check async for check in _key_and_models(parts)]
+    checks += [await _store(parts), await _chosen_sandbox(parts)]
+    return checks + [await _backend(each, remove_leaks) for each in parts.sandbox.candidates()]
+
+
+async def _key_and_models(parts: Parts) -> AsyncIterator[Check]:
+    try:
+        parts.models.check_credentials()
+    except ConfigError as error:
+        yield Check(name="key", status="failed", detail=str(error))
+        return
+    yield Check(name="key", status="ok", detail="Credentials are set.")
+    settings = parts.settings
+    for name in dict.fromkeys([*parts.models.tiers, settings.model, settings.thread_model]):
+        model = parts.models.resolve(name).model
+        try:
+            warning = await parts.models.look_up(name)
+        except (ArcError, Suspended) as error:
+            yield Check(name=f"model {name}", status="failed", detail=f"{model}: {error}")
+        else:
+            detail = f"{model} {warning or 'is available'}."
+            yield Check(name=f"model {name}", status="warning" if warning else "ok", detail=detail)
+
+
+async def _store(parts: Parts) -> Check:
+    repository = parts.repository(parts.settings.scope)
+    try:
+        async with holding(repository.store, repository.scope, "doctor"):
+            failed = [job for job in await repository.jobs.all() if job.error]
+    except ArcError as error:
+        return Check(name="store", status="failed", detail=str(error))
+    if failed:
+        detail = f"Consolidation failed for {len(failed)} task(s): {failed[0].error}"
+        return Check(name="store", status="warning", detail=detail)
+    return Check(name="store", status="ok", detail="It can be read and written.")
+
+
+async def _chosen_sandbox(parts: Parts) -> Check:
+    try:
+        backend = await parts.sandbox.backend()
+    except ConfigError as error:
+        return Check(name="sandbox", status="failed", detail=str(error))
+    as_wanted = backend or parts.settings.sandbox == "none"
+    detail = await parts.sandbox.status()
+    return Check(name="sandbox", status="ok" if as_wanted else "warning", detail=detail)
+
+
+async def _backend(backend: SandboxBackend, remove_leaks: bool) -> Check:
+    try:
+        if problem := await backend.problem():
+            return Check(name=backend.name, status="warning", detail=problem)
+        leaks = await backend.leaks()
+        for leak in leaks if remove_leaks else ():
+            await backend.remove(leak)
+    except ArcError as error:
+        return Check(name=backend.name, status="warning", detail=str(error))
+    listed = "; ".join(f"{leak.id} ({leak.description})" for leak in leaks)
+    if leaks and not remove_leaks:
+        ids = [leak.id for leak in leaks]
+        return Check(name=backend.name, status="warning", detail=f"Leaked: {listed}", leaks=ids)
+    detail = f"Removed: {listed}" if leaks else "No leaked sandboxes."
+    return Check(name=backend.name, status="ok", detail=detail)
