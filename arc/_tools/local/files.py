@@ -154,7 +154,7 @@ class FileTools:
                 return ToolOutput(note + parsed.text, media=(parsed.block,))
             return self._page(in_chunks(parsed.text), start, limit, note)
         chunks = text_chunks(file, name, self._settings.encodings)
-        if not (kind := named_kind(name)):
+        if not (kind := named_kind(name)) or not file.read(1):
             return self._page(chunks, start, limit)
         try:
             return self._page(chunks, start, limit, mismatch(name, "plain text"))

@@ -324,3 +324,8 @@ async def test_a_document_and_an_image_reach_the_model(make_arc, server, workspa
     request = server.requests_for("inspect both")[-1]
     assert "Total 42" in request.results[0]
     assert "image/png" in str(request.messages)
+
+
+async def test_a_document_of_no_bytes_is_called_empty(use, workspace):
+    (workspace / "a.xlsx").touch()
+    assert await use("Read", "a.xlsx") == "[The file is empty.]"
