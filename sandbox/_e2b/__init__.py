@@ -1,0 +1,1 @@
+"""Sandboxes on E2B, through its SDK."""

@@ -1,0 +1,78 @@
+"""Remembers what the host has shown a sandbox, and works out what to send next."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from arc.sandbox._view import Stamp, WorkspaceView, is_aged, stamp
+
+_NAMES_LISTED = 20
+
+
+@dataclass
+class Shown:
+    sha256: str
+    stamp: Stamp | None = None  # None until the host's copy of a settled file is seen
+    trusted: bool = False  # whether the same stamp proves the same content
+
+
+@dataclass
+class Plan:
+    send: dict[str, Path] = field(default_factory=dict)
+    delete: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # with the size or the reason
+    stamps: dict[str, tuple[Stamp, bool]] = field(default_factory=dict)
+
+    def shown(self, path: str, sha256: str) -> Shown:
+        return Shown(sha256, *self.stamps[path])
+
+
+class Mirror:
+    def __init__(self, view: WorkspaceView, limit: int) -> None:
+        self.shown: dict[str, Shown] = {}
+        self._view = view
+        self._limit = limit
+
+    def plan(self, only: str | None = None) -> Plan:
+        """Blocks. The limit is spent on the smallest files first, so that the most of them fit."""
+        plan = Plan()
+        room = self._limit
+        for path, source, status in sorted(self._view.files(), key=lambda f: (f[2].st_size, f[0])):
+            room -= status.st_size
+            if only not in (None, path):
+                continue
+            plan.stamps[path] = stamp(status), is_aged(status)
+            if self._is_current(path, source, status):
+                self.shown[path] = plan.shown(path, self.shown[path].sha256)
+            elif room >= 0:
+                plan.send[path] = source
+            else:
+                plan.left_out[path] = f"{status.st_size / 1e6:,.1f} MB"
+        plan.delete = [  # an outdated copy is worse than none
+            path
+            for path in self.shown
+            if only in (None, path) and (path not in plan.stamps or path in plan.left_out)
+        ]
+        return plan
+
+    def note(self, left_out: dict[str, str]) -> str:
+        names = [f"{path!r} ({why})" for path, why in reversed(left_out.items())]
+        more = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
+        return (
+            f"Left out of the sandbox, which takes up to {self._limit / 1e6:g} MB of the workspace "
+            f"(max_upload_mb): {', '.join(names[:_NAMES_LISTED])}{more}. "
+            "Use CopyToSandbox for one that you need."
+        )
+
+    def _is_current(self, path: str, source: Path, status: os.stat_result) -> bool:
+        shown = self.shown.get(path)
+        if shown is None or shown.stamp not in (None, stamp(status)):
+            return False
+        if shown.trusted:
+            return True
+        try:
+            with source.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() == shown.sha256
+        except OSError:
+            return False
