@@ -1,25 +1,26 @@
 import functools
 import os
-import shutil
-import subprocess
-import tempfile
 
 import pytest
 
+from arc.sandbox._bubblewrap.backend import Bubblewrap
+from arc.sandbox._bubblewrap.private import remove_tree
+from arc.sandbox._e2b.backend import E2B
+
 from . import e2b_stand_in
 
-_stand_in_problem = functools.cache(e2b_stand_in.problem)
+_bubblewrap_problem = functools.cache(e2b_stand_in.problem)
 
 
-def _require(problem):
-    if problem:
+def _require_bubblewrap():
+    if problem := _bubblewrap_problem():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
 
 
 @pytest.fixture
 def e2b_service(monkeypatch):
     """The stand-in for E2B, with the SDK's variables pointing at it."""
-    _require(_stand_in_problem())
+    _require_bubblewrap()
     for name in [name for name in os.environ if name.startswith("E2B_")]:
         monkeypatch.delenv(name)
     with e2b_stand_in.E2BStandIn() as service:
@@ -29,26 +30,18 @@ def e2b_service(monkeypatch):
 
 
 @pytest.fixture
-def _temporary_folder(tmp_path_factory, monkeypatch):
-    """Where bubblewrap keeps this test's sandboxes, apart from any other's."""
-    folder = tmp_path_factory.mktemp("sandboxes")
-    monkeypatch.setenv("TMPDIR", str(folder))
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
-    return folder
+def bubblewrap_home(tmp_path_factory):
+    """Holds a folder for each of this test's bubblewrap sandboxes, and no other test's."""
+    _require_bubblewrap()
+    return tmp_path_factory.mktemp("sandboxes")
 
 
 @pytest.fixture(params=["bubblewrap", "e2b"])
 def backend(request):
     if request.param == "e2b":
-        from arc.sandbox._e2b.backend import E2B
-
         request.getfixturevalue("e2b_service")
         return E2B()
-    from arc.sandbox._bubblewrap.backend import Bubblewrap
-
-    _require(_stand_in_problem())
-    request.getfixturevalue("_temporary_folder")
-    return Bubblewrap()
+    return Bubblewrap(_home=request.getfixturevalue("bubblewrap_home"))
 
 
 @pytest.fixture
@@ -57,8 +50,8 @@ def live_sandboxes(backend, request):
     if backend.name == "e2b":
         service = request.getfixturevalue("e2b_service")
         return lambda: len(service.running)
-    folder = request.getfixturevalue("_temporary_folder")
-    return lambda: len(_bubblewrap_folders(folder))
+    home = request.getfixturevalue("bubblewrap_home")
+    return lambda: len(list(home.iterdir()))
 
 
 @pytest.fixture
@@ -66,15 +59,10 @@ def expire(backend, request):
     """A function that makes the current backend's running sandboxes disappear."""
     if backend.name == "e2b":
         return request.getfixturevalue("e2b_service").expire
-    folder = request.getfixturevalue("_temporary_folder")
+    home = request.getfixturevalue("bubblewrap_home")
 
     def remove_all():
-        for each in _bubblewrap_folders(folder):
-            subprocess.run(["chmod", "-R", "u+rwX", each], check=True)
-            shutil.rmtree(each)
+        for folder in list(home.iterdir()):
+            remove_tree(folder)
 
     return remove_all
-
-
-def _bubblewrap_folders(temporary):
-    return [each for each in temporary.glob("arc-sandboxes-*/*") if each.is_dir()]
