@@ -11,7 +11,9 @@ def _no_settings_from_the_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("ARC_", "ANTHROPIC_")) and not name.startswith("ARC_TEST_"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("ARC_SANDBOX", "none")  # a test that wants one asks for it
+    # A test that wants a sandbox, vectors or the model policy asks for them.
+    for name, value in {"SANDBOX": "none", "INDEX": "text", "POLICY": "rules"}.items():
+        monkeypatch.setenv(f"ARC_{name}", value)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from arc._core.records import Hit, HitKind, LongTermMemory
 
@@ -14,7 +14,19 @@ class SearchIndex(Protocol):
         self, scope: str, query: str, limit: int, kinds: Sequence[HitKind]
     ) -> list[Hit]: ...
 
+    async def purge(self, scope: str) -> None:
+        """Catch up now, and leave nothing of deleted or rewritten records in the index's files."""
+
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Embedder(Protocol):
+    """Turns texts into vectors. Called from a worker thread, so it may block."""
+
+    name: str  # the index records it, and is rebuilt when it differs
+
+    def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]: ...
 
 
 @dataclass(frozen=True)

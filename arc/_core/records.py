@@ -124,8 +124,18 @@ class LongTermMemory(Record):
     category: str = "fact"
     source_memo_ids: list[str] = []
     source_episode_ids: list[str] = []
+    support: int = 1  # how many episodes, or people, have vouched for it
+    excerpt: str = ""  # the tool output behind it, kept for when the trace has expired
+    file_hashes: dict[str, str] = {}  # the files it was drawn from, as they then were
+    valid_from: Time = Field(default_factory=now)
+    valid_to: Time | None = None  # set when it is superseded or retired
     superseded_by: str | None = None
+    reason: str | None = None  # why it is no longer active
     updated_at: Time = Field(default_factory=now)
+
+    @property
+    def active(self) -> bool:
+        return self.valid_to is None and self.superseded_by is None
 
 
 class Hit(BaseModel):

@@ -92,7 +92,7 @@ class Repository:
         self.assignments = Table(store, scope, "assignment", Assignment, ("task_id",))
         self.episodes = Table(store, scope, "episode", Episode, ("task_id", "session_id"))
         self.memos = Table(store, scope, "memo", SessionMemo, ("task_id", "session_id"))
-        self.memories = Table(store, scope, "memory", LongTermMemory, ("category",))
+        self.memories = Table(store, scope, "memory", LongTermMemory, ("category", "active"))
         self.jobs = Table(store, scope, "job", Job)
 
     async def commit(self, writes: Sequence[Write], fence: Lease | None = None) -> None:

@@ -54,6 +54,10 @@ class Settings(BaseModel):
     output_dir: Path = Path("outputs")
     store: Any = ".arc"
     scope: Name = "default"
+    index: str = "auto"
+    embedder: Any = None
+    policy: Any = "auto"
+    max_memories: PositiveInt = 10_000
     recall_tokens: NonNegativeInt = 2_000
     trace_ttl: Seconds | None = 30 * 24 * 3600
 
