@@ -70,6 +70,8 @@ class Session:
         if path.startswith(OUTPUTS):
             self._is_synced = False
             await self._sync_now(evidence)
+            if self._sandbox is None:  # lost in between
+                await self.put(path, source, evidence)
         else:
             self._inputs[path] = source
             self._sync.put_there(path, evidence)

@@ -1,0 +1,39 @@
+import pytest
+
+from arc._core.errors import ConfigError
+from arc._core.settings import Settings
+from arc.sandbox._choice import SandboxChoice
+
+
+@pytest.fixture
+def broken_bubblewrap(monkeypatch):
+    async def problem(self):
+        return "bwrap is missing.\nInstall it."
+
+    monkeypatch.setattr("arc.sandbox.Bubblewrap.problem", problem)
+
+
+@pytest.mark.parametrize("wrong", ["docker", "", None, True, ["e2b"], object()])
+def test_an_unknown_sandbox_is_refused_with_the_choices(wrong):
+    with pytest.raises(ConfigError, match="auto, none, bubblewrap, e2b"):
+        SandboxChoice(Settings(sandbox=wrong))
+
+
+async def test_auto_falls_back_to_the_host_and_says_why_once(broken_bubblewrap, caplog):
+    choice = SandboxChoice(Settings(sandbox="auto"))
+    assert [await choice.backend(), await choice.backend()] == [None, None]
+    assert caplog.text.count("Install it.") == 1
+    assert (await choice.status()).endswith("this machine. bwrap is missing. Install it.")
+
+
+async def test_a_sandbox_asked_for_never_falls_back(broken_bubblewrap):
+    from arc.sandbox import Bubblewrap
+
+    for asked in ("bubblewrap", "Bubblewrap", Bubblewrap()):
+        with pytest.raises(ConfigError, match="bwrap is missing"):
+            await SandboxChoice(Settings(sandbox=asked)).backend()
+
+
+def test_the_chosen_backend_is_the_first_candidate():
+    candidates = SandboxChoice(Settings(sandbox="e2b")).candidates()
+    assert [backend.name for backend in candidates] == ["e2b", "bubblewrap"]

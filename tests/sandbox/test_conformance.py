@@ -1,0 +1,364 @@
+"""What every backend promises through the bridge. The model is scripted; the commands are real."""
+
+import asyncio
+import hashlib
+import json
+import re
+import time
+
+import openpyxl
+import pytest
+
+from arc.sandbox import SandboxError
+from arc.testing import Fault, call
+
+
+def bash(command, **options):
+    return call("Bash", command=command, **options)
+
+
+def after(effect, step):
+    """A step before which something happens on the host."""
+
+    def take(request):
+        effect()
+        return step
+
+    return take
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def one_thread(*steps, **options):
+    return {"Go": [call("Thread", action="work", **options), "done"], "work": [*steps, "report"]}
+
+
+def results_of(server, action="work"):
+    return [request.results[0] for request in server.requests_for(action) if request.results]
+
+
+@pytest.fixture
+def work(make_arc, server, backend, live_sandboxes):
+    """Runs one thread, with nothing approved. Returns its episode and what each call told it."""
+
+    async def run(*steps, **settings):
+        arc = make_arc(one_thread(*steps), sandbox=backend, permissions="ask", **settings)
+        result = await arc.run("Go")
+        assert result.status == "completed"
+        assert live_sandboxes() == 0
+        return result.episodes[0], results_of(server)
+
+    return run
+
+
+@pytest.fixture
+def tamper(backend, monkeypatch):
+    """Calls a function on each sandbox as it starts."""
+
+    def install(change):
+        start = backend.start
+
+        async def changed(spec):
+            change(sandbox := await start(spec))
+            return sandbox
+
+        monkeypatch.setattr(backend, "start", changed)
+
+    return install
+
+
+async def test_an_edit_keeps_every_other_byte_and_commands_see_it(work, workspace):
+    legacy, marked = "café au lait\n".encode("cp1252"), "\ufeffcafé\r\nau lait\r\n".encode()
+    (workspace / "a.txt").write_bytes(legacy)
+    (workspace / "b.txt").write_bytes(marked)
+    edits = [call("Edit", path=p, old_text="lait", new_text="miel") for p in ("a.txt", "b.txt")]
+    await work(bash("cat a.txt b.txt"), edits, bash("cp a.txt b.txt outputs/"))
+    expected = {
+        "a.txt": legacy.replace(b"lait", b"miel"),
+        "b.txt": marked.replace(b"lait", b"miel"),
+    }
+    assert files_in(workspace / "outputs") == expected
+    assert expected.items() <= files_in(workspace).items()
+
+
+async def test_binary_files_make_the_round_trip_with_their_names(work, workspace):
+    openpyxl.Workbook().save(workspace / "book.xlsx")
+    (workspace / "empty").touch()
+    (workspace / "données 1.bin").write_bytes(bytes(range(256)))
+    sent = files_in(workspace)
+    episode, _ = await work(
+        [call("CopyToSandbox", local_path=name, sandbox_path=f"in/{name}") for name in sent],
+        bash("mkdir -p /outputs/a/b && cp in/* outputs/a/b/"),
+        call("CopyToLocal", sandbox_path="in/données 1.bin", local_path="back/x.bin"),
+    )
+    assert files_in(workspace / "outputs/a/b") == sent
+    assert {a.path: (a.size, a.sha256) for a in episode.artifacts} == {
+        **{f"outputs/a/b/{name}": (len(data), sha256(data)) for name, data in sent.items()},
+        "back/x.bin": (256, sha256(bytes(range(256)))),
+    }
+    assert (workspace / "back/x.bin").read_bytes() == bytes(range(256))
+
+
+async def test_a_lost_sandbox_is_replaced_with_its_inputs_and_artifacts(work, workspace, expire):
+    (workspace / "data.txt").write_text("1\n")
+    episode, told = await work(
+        [
+            call("CopyToSandbox", local_path="data.txt", sandbox_path="in/copy.txt"),
+            call("WriteSandbox", path="in/written.txt", content="2\n"),
+        ],
+        bash("echo 3 > outputs/first.txt; echo x > scratch"),
+        after(expire, bash("echo once >> outputs/log.txt")),
+        bash("test ! -e scratch && cat data.txt in/* outputs/first.txt > outputs/all.txt"),
+    )
+    assert "installed packages" in told[2] and "was not repeated" in told[2]
+    assert files_in(workspace / "outputs") == {"first.txt": b"3\n", "all.txt": b"1\n1\n2\n3\n"}
+    assert episode.status == "completed"
+    assert any("was lost" in warning for warning in episode.warnings)
+
+
+async def test_repeated_loss_fails_the_thread_and_keeps_what_synced(work, expire):
+    cycle = [bash("echo 1 > outputs/kept.txt"), after(expire, bash("true"))]
+    episode, _ = await work(*cycle * 4)
+    assert episode.status == "failed"
+    assert "lost or did not start 3 times" in episode.error
+    assert [artifact.path for artifact in episode.artifacts] == ["outputs/kept.txt"]
+
+
+async def test_a_sandbox_starts_only_when_needed_and_ends_with_success(work, live_sandboxes):
+    counts = []
+
+    def count():
+        counts.append(live_sandboxes())
+
+    await work(call("Glob", pattern="*"), after(count, bash("true")), after(count, "report"))
+    assert counts == [0, 1]
+
+
+async def test_a_sandbox_ends_when_its_thread_fails(work):
+    episode, _ = await work(bash("true"), Fault.status(400))
+    assert episode.status == "failed"
+
+
+async def test_a_sandbox_ends_after_a_failed_first_upload(work, tamper):
+    async def refuse(path, source):
+        raise SandboxError("The upload was refused.")
+
+    tamper(lambda sandbox: setattr(sandbox, "write", refuse))
+    _, told = await work(call("WriteSandbox", path="a.txt", content="a"))
+    assert told == ["The upload was refused."]
+
+
+async def test_cancelling_syncs_and_ends_the_sandbox_and_a_resume_owns_its_artifacts(
+    make_arc, server, backend, workspace, live_sandboxes, tamper
+):
+    written = asyncio.Event()
+
+    def linger_once(sandbox):
+        real = sandbox.run
+
+        async def run(command, timeout):
+            result = await real(command, timeout)
+            if not written.is_set():
+                written.set()
+                await real("sleep 600", timeout)
+            return result
+
+        sandbox.run = run
+
+    tamper(linger_once)
+    steps = bash("echo part > outputs/a.txt"), bash("echo whole > outputs/a.txt")
+    arc = make_arc(one_thread(*steps), sandbox=backend)
+    run = asyncio.create_task(arc.run("Go", task_id="job"))
+    await asyncio.wait_for(written.wait(), 30)
+    await asyncio.sleep(0.3)
+    run.cancel()
+    await asyncio.gather(run, return_exceptions=True)
+    assert live_sandboxes() == 0
+    assert files_in(workspace / "outputs") == {"a.txt": b"part\n"}
+
+    await arc.run("Go", task_id="job")
+    assert files_in(workspace / "outputs") == {"a.txt": b"whole\n"}
+    assert "resumed in a new sandbox" in results_of(server)[-1]
+
+
+async def test_a_timeout_stops_the_loop_and_syncs_what_it_wrote(work, workspace):
+    times = []
+
+    def note():
+        times.append(time.monotonic())
+
+    loop = "echo a,b > outputs/part.csv; while :; do echo . >> ticks; sleep 0.05; done"
+    _, told = await work(
+        bash("true"),
+        after(note, bash(loop, timeout=2)),
+        after(note, bash('was=$(wc -c < ticks); sleep 0.3; test "$was" = "$(wc -c < ticks)"')),
+    )
+    assert times[1] - times[0] < 3
+    assert "timed out after 2 s" in told[1] and "Saved: outputs/part.csv" in told[1]
+    assert told[2] == "[exit code 0]"
+    assert files_in(workspace / "outputs") == {"part.csv": b"a,b\n"}
+
+
+async def test_a_change_of_the_same_size_and_time_syncs_and_nothing_else(work, workspace, tamper):
+    fetched = []
+
+    def record(sandbox):
+        read = sandbox.read
+        sandbox.read = lambda path: fetched.append(path) or read(path)
+
+    tamper(record)
+    write = "printf {} > outputs/total.txt; touch -d 2020-01-01 outputs/total.txt"
+    await work(bash("printf x > outputs/other; " + write.format(100)), bash(write.format(999)))
+    assert files_in(workspace / "outputs") == {"other": b"x", "total.txt": b"999"}
+    assert sorted(fetched) == ["outputs/other", "outputs/total.txt", "outputs/total.txt"]
+
+
+async def test_commands_cannot_alter_or_delete_the_users_files(work, workspace):
+    (workspace / "data.csv").write_text("mine")
+    (workspace / "notes.txt").write_text("mine too")
+    await work(
+        bash("echo 1 > outputs/a.txt"), bash("echo x > data.csv; rm -f notes.txt outputs/a.txt")
+    )
+    kept = {"data.csv": b"mine", "notes.txt": b"mine too", "outputs/a.txt": b"1\n"}
+    assert kept.items() <= files_in(workspace).items()
+
+
+async def test_what_stays_behind_is_told_once_and_a_local_read_says_where(work, workspace):
+    episode, told = await work(
+        bash("echo hi > left.txt; ln -s ../left.txt outputs/link; mkfifo outputs/pipe"),
+        bash("echo x > outputs/arc.toml"),
+        bash("true"),
+        call("Read", path="left.txt"),
+        call("ReadSandbox", path="left.txt"),
+        call("Read", path="nowhere.txt"),
+    )
+    assert "left.txt" in told[0] and "outputs/link, outputs/pipe" in told[0]
+    assert "protected" in told[1]
+    assert told[2] == "[exit code 0]"
+    assert "only in the sandbox" in told[3]
+    assert told[4] == "hi\n"
+    assert "does not exist" in told[5]
+    assert len(episode.warnings) == 3 and episode.artifacts == []
+    assert list(workspace.glob("outputs/*")) == []
+
+
+async def test_the_users_edit_and_the_threads_next_versions_are_both_kept(work, workspace):
+    report = workspace / "outputs/report.txt"
+    episode, told = await work(
+        bash("echo 1 > outputs/report.txt"),
+        after(lambda: report.write_text("mine"), bash("echo 2 > outputs/report.txt")),
+        bash("echo 3 > outputs/report.txt"),
+    )
+    name = re.search(r"is saved as outputs/(report-\w+\.txt)", told[1])[1]
+    assert files_in(workspace / "outputs") == {"report.txt": b"mine", name: b"3\n"}
+    assert f"outputs/{name}" in [artifact.path for artifact in episode.artifacts]
+
+
+async def test_threads_keep_each_others_versions_but_replace_their_contexts(
+    make_arc, backend, workspace
+):
+    def revise(request):
+        ids = list(dict.fromkeys(re.findall(r"\bep_\w+", "\n".join(request.results))))
+        assert sorted(files_in(workspace / "outputs").values()) == [b"1\n", b"2\n"]
+        return call("Thread", action="revise", context_episode_ids=ids)
+
+    script = {
+        "Go": [[call("Thread", action="one"), call("Thread", action="two")], revise, "done"],
+        "one": [bash("echo 1 > outputs/a.txt"), "report"],
+        "two": [bash("echo 2 > outputs/a.txt"), "report"],
+        "revise": [bash("echo 3 > outputs/a.txt"), "report"],
+    }
+    await make_arc(script, sandbox=backend).run("Go")
+    found = files_in(workspace / "outputs")
+    assert len(found) == 2 and found["a.txt"] == b"3\n"
+
+
+async def test_file_tools_and_commands_take_turns_on_one_artifact(work, workspace):
+    episode, _ = await work(
+        bash("echo a > outputs/a.txt"),
+        call("Write", path="/outputs/a.txt", content="b\n"),
+        bash("echo c >> outputs/a.txt"),
+        call("Edit", path="outputs/a.txt", old_text="c", new_text="d"),
+    )
+    assert files_in(workspace / "outputs") == {"a.txt": b"b\nd\n"}
+    assert [artifact.sha256 for artifact in episode.artifacts] == [sha256(b"b\nd\n")]
+    assert episode.warnings == []
+
+
+async def test_every_spelling_of_a_path_reaches_the_chosen_output_folder(work, workspace):
+    def by_project_path(request):
+        return call("WriteSandbox", path=f"{request.results[0].split()[0]}/outputs/d", content="x")
+
+    paths = ["/outputs/a", "./outputs/b", f"{workspace}/results/c"]
+    _, told = await work(
+        [call("WriteSandbox", path=path, content="x") for path in paths],
+        bash("pwd"),
+        by_project_path,
+        call("Read", path="outputs/a"),
+        output_dir="results",
+    )
+    assert files_in(workspace / "results") == dict.fromkeys("abcd", b"x")
+    assert "results/a" in told[-1]
+
+
+async def test_copies_are_confined_and_keep_the_file_rules(work, workspace):
+    (workspace / ".env").write_text("A=1")
+    (workspace / "innocent").symlink_to(".env")
+    (workspace.parent / "outside.txt").write_text("outside")
+    notes = workspace / "notes.txt"
+    notes.write_text("old")
+
+    def copy_out(source, target):
+        return call("CopyToLocal", sandbox_path=source, local_path=target)
+
+    refused = [
+        *(
+            call("CopyToSandbox", local_path=path, sandbox_path="x")
+            for path in (".env", "innocent", "../outside.txt", ".arc/arc.db", "missing")
+        ),
+        *(call("WriteSandbox", path=path, content="x") for path in ("../x", "/tmp/x", "outputs")),
+        call("WriteSandbox", path="x", content="[masked secret abc123]"),
+        bash("echo '[masked secret abc123]' > outputs/x"),
+        *(copy_out("made", path) for path in ("../x", "arc.toml", ".git/config", "notes.txt")),
+        *(copy_out(path, "x") for path in ("link", ".env", "missing")),
+    ]
+    episode, _ = await work(
+        [call("Read", path="notes.txt"), bash("echo new > made; ln -s made link")],
+        after(lambda: notes.write_text("mine"), refused),
+    )
+    assert [c.is_error for c in episode.tool_calls] == [False] * 2 + [True] * len(refused)
+    assert notes.read_text() == "mine" and episode.files_modified == []
+
+
+async def test_only_a_thread_with_a_skill_is_bridged_when_so_set(
+    make_arc, server, backend, tmp_path
+):
+    skill = tmp_path / "skills/tidy"
+    skill.mkdir(parents=True)
+    (skill / "SKILL.md").write_text("---\nname: tidy\ndescription: Tidies.\n---\nBe tidy.\n")
+    (skill / "helper.txt").write_text("helpful")
+    threads = [
+        call("Thread", action="first", skill="tidy"),
+        call("Thread", action="second"),
+        call("Thread", action="third", skill="tidy", local=True),
+    ]
+    script = {"Go": [threads, "done"], "first": [bash("cat /skills/tidy/helper.txt"), "report"]}
+    settings = {"sandbox": backend, "sandbox_threads": "skills", "skills": [skill.parent]}
+    await make_arc({**script, "": ["report"]}, **settings).run("Go")
+    bridged = {r.prompt for r in server.requests if "CopyToLocal" in r.tools}
+    assert bridged == {"first"}
+    assert results_of(server, "first") == ["helpful\n[exit code 0]"]
+
+
+async def test_a_bridged_threads_tools_and_prompt_stay_small(work, server):
+    await work()
+    request = server.requests_for("work")[0]
+    tools = json.dumps(request.body["tools"], separators=(",", ":"))
+    assert len(tools) + len(request.system) < 5_900
