@@ -79,7 +79,8 @@ class Layer(ABC):
             if entry.settled:
                 continue
             if entry.status is None:
-                yield from (Change(deleted, "deleted") for deleted in entry.host)
+                shown = filter(self._view.host_path, entry.host)
+                yield from (Change(deleted, "deleted") for deleted in shown)
             elif entry.is_file:
                 sha256 = self._digest(path) if self._prefix else ""
                 yield Change(self._prefix + path, "file", entry.status.st_size, sha256)
