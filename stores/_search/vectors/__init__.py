@@ -1,0 +1,1 @@
+"""Search by meaning: an embedder, and vectors in Chroma."""

@@ -1,0 +1,69 @@
+"""Sentence vectors from a BERT-style ONNX model, on the CPU."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_TOKENS = 256  # the length that MiniLM is published for
+_MAX_CHARS = MAX_TOKENS * 16
+_BATCH_TOKENS = 2048
+
+
+class OnnxEncoder:
+    """Mean-pooled vectors of unit length. Loading and encoding both block."""
+
+    def __init__(self, model: Path, tokenizer: Path) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        onnxruntime.disable_telemetry_events()
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = max(1, min(4, (os.cpu_count() or 1) // 2))
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(
+            str(model), options, providers=["CPUExecutionProvider"]
+        )
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        self._tokenizer = Tokenizer.from_file(str(tokenizer))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(MAX_TOKENS)
+
+    def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
+        tokens = [self._tokenizer.encode(_readable(text)).ids for text in texts]
+        vectors: dict[int, NDArray[np.float32]] = {}
+        for batch in _by_length(tokens):
+            vectors.update(zip(batch, self._encode([tokens[i] for i in batch]), strict=True))
+        return np.array([vectors[i] for i in range(len(texts))], dtype=np.float32)
+
+    def _encode(self, rows: list[list[int]]) -> NDArray[np.float32]:
+        ids = np.zeros((len(rows), max(1, *map(len, rows))), dtype=np.int64)
+        mask = np.zeros_like(ids)
+        for number, row in enumerate(rows):
+            ids[number, : len(row)] = row
+            mask[number, : len(row)] = 1
+        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        states = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
+        sums = (states * mask[:, :, None].astype(np.float32)).sum(axis=1)
+        lengths = np.linalg.norm(sums, axis=1, keepdims=True)
+        return np.asarray(sums / np.maximum(lengths, 1e-12), dtype=np.float32)
+
+
+def _readable(text: str) -> str:
+    """The tokenizer refuses lone surrogates, and reads all of a text before it truncates."""
+    return text[:_MAX_CHARS].encode(errors="replace").decode()
+
+
+def _by_length(tokens: list[list[int]]) -> Iterator[list[int]]:
+    """Positions in batches of similar length, so that little work goes on padding."""
+    batch: list[int] = []
+    for position in sorted(range(len(tokens)), key=lambda i: len(tokens[i])):
+        if batch and (len(batch) + 1) * len(tokens[position]) > _BATCH_TOKENS:
+            yield batch
+            batch = []
+        batch.append(position)
+    if batch:
+        yield batch
