@@ -36,7 +36,7 @@ def _parse(kind: str, data: bytes) -> Document | None:
         memo = SessionMemo.model_validate_json(data)
         return Document(memo.content, _hit("memo", memo, memo.content, memo.source_episode_ids))
     memory = LongTermMemory.model_validate_json(data)
-    if memory.superseded_by is not None:
+    if not memory.active:
         return None
     sources = [*memory.source_memo_ids, *memory.source_episode_ids]
     return Document(memory.content, _hit("memory", memory, memory.content, sources))
@@ -53,3 +53,9 @@ def _hit(
         created_at=record.created_at,
         source_ids=sources,
     )
+
+
+def text_to_embed(row: Row) -> str | None:
+    """What stands for a record in the vector index; None if no search should return it."""
+    document = document_of(row)
+    return (document.searchable.strip() or None) if document else None
