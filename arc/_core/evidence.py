@@ -14,6 +14,7 @@ class Evidence(BaseModel):
     artifacts: dict[str, Artifact] = {}
     warnings: list[str] = []
     recalled: list[str] = []  # ids of the notes that were shown
+    images: int = 0  # shown to the model
     exit_code: int | None = None
 
     def saw(self, path: str, sha256: str) -> None:
@@ -30,5 +31,6 @@ class Evidence(BaseModel):
         self.read = list(dict.fromkeys(self.read + later.read))
         self.modified = list(dict.fromkeys(self.modified + later.modified))
         self.warnings = list(dict.fromkeys(self.warnings + later.warnings))
+        self.images += later.images
         self.hashes.update(later.hashes)
         self.artifacts.update(later.artifacts)

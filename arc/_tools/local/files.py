@@ -150,7 +150,7 @@ class FileTools:
             parsed = DOCUMENTS.parse(file, name, container, version)
             note = mismatch(name, parsed.kind)
             if parsed.image:
-                self._images.take(name, context.thread.evidence)
+                self._images.take(name, context)
                 return ToolOutput(note + parsed.text, media=(parsed.block,))
             return self._page(in_chunks(parsed.text), start, limit, note)
         chunks = text_chunks(file, name, self._settings.encodings)

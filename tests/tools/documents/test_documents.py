@@ -289,7 +289,7 @@ async def test_a_large_photo_arrives_upright_and_small(use, workspace):
 
 async def test_a_thread_sees_a_bounded_number_of_images_across_a_resume(start, thread, workspace):
     Image.new("RGB", (9, 9)).save(workspace / "a.png")
-    thread.evidence.read += [f"before{n}.png" for n in range(limits.MAX_THREAD_IMAGES - 2)]
+    thread.evidence.images = limits.MAX_THREAD_IMAGES - 2
     use = await start()
     assert (await use("Read", "a.png")).media
     assert (await use("Read", "a.png")).media
