@@ -187,6 +187,15 @@ class Job(Record):
     error: str | None = None
 
 
+class Forgotten(Record):
+    """Salted fingerprints of what someone asked to forget, so that it is not learnt again."""
+
+    id: str = Field(default_factory=lambda: new_id("gone"))
+    salt: str
+    digests: list[str]
+    length: int = 0  # of a text that may occur anywhere; 0 for whole statements and ids
+
+
 class RunResult(BaseModel):
     """How a task ended, or why it paused."""
 

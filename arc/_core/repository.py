@@ -11,6 +11,7 @@ from arc._core.records import (
     Assignment,
     Episode,
     EpisodeTrace,
+    Forgotten,
     Job,
     LongTermMemory,
     Record,
@@ -94,6 +95,12 @@ class Repository:
         self.memos = Table(store, scope, "memo", SessionMemo, ("task_id", "session_id"))
         self.memories = Table(store, scope, "memory", LongTermMemory, ("category", "active"))
         self.jobs = Table(store, scope, "job", Job)
+        self.forgotten = Table(store, scope, "forgotten", Forgotten)
+
+    @property
+    def tables(self) -> dict[str, Table[Any]]:
+        """Every kind of record, by the name of its attribute."""
+        return {name: table for name, table in vars(self).items() if isinstance(table, Table)}
 
     async def commit(self, writes: Sequence[Write], fence: Lease | None = None) -> None:
         await self.store.commit(self.scope, writes, fence)
