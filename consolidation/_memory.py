@@ -1,13 +1,15 @@
 """`arc.memory`: one scope's memory, as its user sees it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from arc._core.errors import ConfigError
 from arc._core.memory import SearchIndex
-from arc._core.records import Hit, HitKind, LongTermMemory
+from arc._core.records import Episode, Hit, HitKind, LongTermMemory
 from arc._core.repository import Repository
 from arc._core.text import did_you_mean, well_formed
 from arc.consolidation._consolidator import ConsolidationReport, Consolidator
+from arc.consolidation._control.ingest import IngestReport, ingest
 from arc.consolidation._fold import masked
 from arc.consolidation._long_term import keep_note
 from arc.consolidation._memo import failure_of
@@ -49,6 +51,10 @@ class Memory:
             hit.model_copy(update={"text": warnings.get(hit.id, "") + self._mask(hit.text)})
             for hit in hits
         ]
+
+    async def ingest(self, episodes: Iterable[Episode | Mapping[str, Any]]) -> IngestReport:
+        """Store episodes made elsewhere, and queue them for `consolidate`. Safe to repeat."""
+        return await ingest(self._repository, episodes, self._mask)
 
     async def remember(self, text: str) -> LongTermMemory:
         """Store a fact, with secrets masked. A repeat returns the memory that is already there."""

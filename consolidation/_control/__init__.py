@@ -1,0 +1,1 @@
+"""What a person does to memory: ingest, explain, correct and forget."""
