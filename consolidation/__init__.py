@@ -3,6 +3,31 @@
 from arc.consolidation._compress import ByModel, Compressor, by_template
 from arc.consolidation._consolidator import ConsolidationReport
 from arc.consolidation._memory import Memory
+from arc.consolidation._policies.names import policy_named
+from arc.consolidation._policies.protocol import (
+    Add,
+    Batch,
+    Change,
+    Policy,
+    Reinforce,
+    Retire,
+    Supersede,
+)
 from arc.consolidation._scope import ScopeMemory
 
-__all__ = ["ByModel", "Compressor", "ConsolidationReport", "Memory", "ScopeMemory", "by_template"]
+__all__ = [
+    "Add",
+    "Batch",
+    "ByModel",
+    "Change",
+    "Compressor",
+    "ConsolidationReport",
+    "Memory",
+    "Policy",
+    "Reinforce",
+    "Retire",
+    "ScopeMemory",
+    "Supersede",
+    "by_template",
+    "policy_named",
+]

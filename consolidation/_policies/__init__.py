@@ -1,0 +1,1 @@
+"""What is worth remembering: the protocol, and the policies that ship with Arc."""
