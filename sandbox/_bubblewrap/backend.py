@@ -130,7 +130,7 @@ class Bubblewrap:
             network=self._network,
             memory_mb=self._memory_mb,
             file_mb=self._file_mb,
-            has_overlay=self._overlay and b"--overlay-src " in options.stdout,
+            has_overlay=self._overlay,
             has_size=b"--size " in options.stdout,
         )
 

@@ -13,6 +13,8 @@ from arc.sandbox._protocol import SandboxSpec
 TMP_MB = 1_024
 HOME = "/home/sandbox"
 
+_OUTER = "--die-with-parent --dev-bind / / --unshare-user --uid 0 --gid 0 --cap-add ALL"
+_MOUNT_PATH = "/usr/bin:/bin:/usr/sbin:/sbin"
 _SHIMS = "/run/arc/bin"
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -54,6 +56,8 @@ class Launcher:
             )
             (private / "bin" / name).chmod(0o700)
         words = ["--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox"]
+        if self.has_overlay:
+            words += ["--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
         words += ["--share-net"] if self.network else []
         words += ["--proc", "/proc", "--dev", "/dev"]
         for place in ("/tmp", "/dev/shm"):
@@ -70,9 +74,11 @@ class Launcher:
 
     def command(self, fixed: list[str], mounts: Sequence[Mounts], script: str) -> list[str]:
         """Needs no --new-session: `run_process` gives it a session with no terminal."""
-        words = [word for mount in mounts for word in mount.before]
-        if words:
-            words = [self.bwrap, "--die-with-parent", "--dev-bind", "/", "/", *words, "--"]
+        words = []
+        if setup := [mount.setup for mount in mounts if mount.setup]:
+            # An outer bwrap, whose root is only the user, mounts; the inner one drops its powers.
+            steps = " && ".join([f"PATH={_MOUNT_PATH}", *setup, 'cd / && exec env -i "$@"'])
+            words = [self.bwrap, *_OUTER.split(), "--", "/bin/sh", "-c", steps, "sh"]
         words += [self.bwrap, *fixed, *(word for mount in mounts for word in mount.inside)]
         words += ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", self.project]
         for name, value in self._environment().items():

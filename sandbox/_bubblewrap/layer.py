@@ -7,8 +7,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from arc.sandbox._bubblewrap.tree import Tree, open_regular
 from arc.sandbox._protocol import Change
@@ -31,10 +31,10 @@ class Entry:
 
 @dataclass
 class Mounts:
-    """What one command needs, as arguments for bwrap."""
+    """What one command needs."""
 
-    before: list[str] = field(default_factory=list)  # for an outer bwrap, if any
-    inside: list[str] = field(default_factory=list)
+    setup: str = ""  # a shell command that mounts something for bwrap to bind
+    inside: list[str] = field(default_factory=list)  # arguments for bwrap
     notes: list[str] = field(default_factory=list)
 
 
@@ -99,7 +99,7 @@ class Layer(ABC):
         entry.settled, entry.host = True, self._host_state(path)
         self._release(path, entry)
 
-    def open(self, path: str) -> BinaryIO:
+    def open(self, path: str) -> BufferedReader:
         entry = self._entries.get(path)
         if entry and not (entry.settled and entry.host != self._host_state(path)):
             return self._tree.open(path)
@@ -164,6 +164,6 @@ def parents(path: str) -> list[str]:
     return [path[:end] for end, character in enumerate(path) if character == "/"]
 
 
-def _sha256(file: BinaryIO) -> str:
+def _sha256(file: BufferedReader) -> str:
     with file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,6 +1,8 @@
 """Shows a host folder through overlayfs: nothing is copied, and every write stays private."""
 
 import os
+import shlex
+import shutil
 import stat
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,6 +24,7 @@ class OverlayLayer(Layer):
         self._masked: set[str] = set()
         (private / "work").mkdir()
         (private / "merged").mkdir()
+        (private / "host").symlink_to(host)
 
     def write(self, path: str, source: Path) -> None:
         for parent in parents(path):
@@ -33,12 +36,23 @@ class OverlayLayer(Layer):
 
     def _mounts(self, places: Sequence[str]) -> Mounts:
         self._update_mask()
+        self._clear_volatile_mark()
+        # Relative names, since a comma or a colon in a path would split the options.
+        lower = "mask:host" if self._host.is_dir() else "mask"
+        # Without `volatile`, which bwrap's own overlays lack, each unmount flushes the whole disk.
+        options = f"lowerdir={lower},upperdir=own,workdir=work,userxattr,volatile"
+        folder = shlex.quote(str(self._private))
+        setup = f"cd {folder} && mount -n -t overlay -o {options} overlay merged"
         merged = str(self._private / "merged")
-        # bwrap binds only what existed before it started, and one overlay must serve two places.
-        before = ["--overlay-src", str(self._host)] if self._host.is_dir() else []
-        before += ["--overlay-src", str(self._mask.path)]
-        before += ["--overlay", str(self._tree.path), str(self._private / "work"), merged]
-        return Mounts(before, [word for place in places for word in ("--bind", merged, place)])
+        return Mounts(setup, [word for place in places for word in ("--bind", merged, place)])
+
+    def _clear_volatile_mark(self) -> None:
+        """The kernel leaves it in case of a crash, which no sandbox outlives."""
+        work = self._private / "work" / "work"
+        with suppress(FileNotFoundError):
+            for folder in (work, work / "incompat", work / "incompat" / "volatile"):
+                folder.chmod(0o700)
+            shutil.rmtree(work / "incompat")
 
     def _update_mask(self) -> None:
         hidden = {

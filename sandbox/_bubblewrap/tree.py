@@ -6,15 +6,15 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 MAX_DEPTH = 200
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
-def open_regular(path: str | Path, folder: int | None = None) -> BinaryIO:
+def open_regular(path: str | Path, folder: int | None = None) -> BufferedReader:
     """Opens only what is known to be a regular file, so that a pipe cannot block."""
     handle = os.open(path, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
     try:
@@ -76,7 +76,7 @@ class Tree:
         with self.parent(path) as (folder, name):
             return os.lstat(name, dir_fd=folder)
 
-    def open(self, path: str) -> BinaryIO:
+    def open(self, path: str) -> BufferedReader:
         with self.parent(path) as (folder, name):
             return open_regular(name, folder)
 

@@ -94,6 +94,7 @@ async def test_commands_see_no_secrets_host_files_or_variables(
     assert await output(sandbox, "find . /outputs -type f") == "./a/data.csv\n"
     seen = await output(sandbox, f"env; cat /proc/1/environ {tmp_path}/other; true")
     assert "PATH=" in seen
+    assert await output(sandbox, "grep CapEff /proc/self/status") == f"CapEff:\t{0:016}\n"
     assert "canary" not in seen
     with pytest.raises(FileNotFoundError):
         await read(sandbox, ".env")
