@@ -46,6 +46,7 @@ async def run_demo(
     with _without_user_settings(), ScriptedServer(model, record=False) as server:
         say(f"Session 1: profile {counted(len(workspace.tables), 'table')} and write a report.")
         async with _open(workspace, server) as arc:
+            say(f"Sandbox: {await arc.sandbox_status()}")
             first = _completed(await watch(arc.stream(PROFILE_PROMPT, session_id="profile")))
         question = recall_prompt(_first_profiled(workspace, first))
         say(first.text)

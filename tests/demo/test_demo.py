@@ -1,5 +1,9 @@
+import hashlib
 import os
+import re
+import shutil
 from contextlib import aclosing
+from urllib.parse import unquote
 
 import pytest
 
@@ -27,6 +31,31 @@ def save(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("name,n\n" + "".join(f"x{i},{i}\n" for i in range(rows)))
     return path
+
+
+def charts(result):
+    links = re.findall(r"^!\[.*\]\((.*)\)$", result.report.read_text(encoding="utf-8"), re.M)
+    return [result.report.parent / unquote(link) for link in links]
+
+
+@pytest.mark.parametrize("sandboxed", [True, False])
+async def test_charts_come_home_with_or_without_a_sandbox(
+    demo, said, tmp_path, monkeypatch, sandboxed
+):
+    if not sandboxed:
+        for program in ("bash", "cat"):
+            (tmp_path / program).symlink_to(shutil.which(program))
+        monkeypatch.setenv("PATH", str(tmp_path))
+    elif not shutil.which("bwrap"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Install bubblewrap.")
+
+    result = await demo()
+
+    hashes = {artifact.sha256 for artifact in result.first.artifacts}
+    linked = {hashlib.sha256(chart.read_bytes()).hexdigest() for chart in charts(result)}
+    assert len(linked & hashes) == 3
+    assert ">293.46<" in charts(result)[0].read_text(encoding="utf-8")
+    assert any(line.startswith("Sandbox: bubblewrap") for line in said) == sandboxed
 
 
 async def test_the_demo_profiles_reports_and_recalls_with_a_source(demo, said):
@@ -57,6 +86,7 @@ async def test_odd_and_repeated_names_each_get_their_own_profile(demo, tmp_path)
 
     report = result.report.read_text(encoding="utf-8")
     assert report.count("\n## ") == 8
+    assert [chart.is_file() for chart in charts(result)] == [True] * 8
     assert "| `23-sales.csv` | 23 rows, 2 columns |" in report
     assert "| `24-sales.csv` | 24 rows, 2 columns |" in report
     assert "has 4 rows" in result.second.text
