@@ -8,7 +8,6 @@ import argparse
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -105,7 +104,7 @@ def scripted_model(questions: Sequence[Question], data: Path) -> Callable[[Reque
         elif request.step == 0:
             return Reply(call("Write", path="solve.py", content=solutions[request.prompt]))
         elif request.step == 1:
-            return Reply(call("Bash", command=shlex.join([sys.executable, "solve.py"])))
+            return Reply(call("Bash", command="python solve.py"))
         return Reply(request.results[0])
 
     return reply
@@ -178,7 +177,7 @@ def main() -> int:
         parser.error(f"{options.data / 'tasks.jsonl'} is empty.")
 
     scripted = options.scripted or not os.environ.get("ANTHROPIC_API_KEY")
-    # A real model's `python` should be this one, which has pandas.
+    # Without a sandbox, a model's `python` should be this one, which has pandas.
     env = {**os.environ, "PATH": os.pathsep.join([str(ARC.parent), *os.get_exec_path()])}
     print(SCRIPTED if scripted else "Real model: these runs are billed to ANTHROPIC_API_KEY.")
     with ExitStack() as stack:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -30,17 +31,30 @@ def one_question(tmp_path):
     return tmp_path
 
 
-@pytest.mark.timeout(900)
-def test_every_known_solution_gives_its_published_answer_through_arc_run():
-    data = Path(os.environ.get("ARC_TEST_DATA") or ROOT.parent / "shared" / "data", "dabench")
-    if not data.is_dir():
+@pytest.fixture
+def data():
+    folder = Path(os.environ.get("ARC_TEST_DATA") or ROOT.parent / "shared" / "data", "dabench")
+    if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Set ARC_TEST_DATA to the data.")
+    return folder
 
-    run = benchmark(data, "--jobs", "2")
+
+@pytest.mark.timeout(900)
+def test_every_known_solution_gives_its_published_answer_in_a_sandbox(data):
+    if not shutil.which("bwrap"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Install bubblewrap.")
+
+    run = benchmark(data, "--scripted", "--sandbox", "bubblewrap")
 
     assert "Accuracy: 24/24" in run.stdout, run.stdout + run.stderr
     assert "checks the pipeline, not a model" in run.stdout
     assert run.returncode == 0
+
+
+def test_known_solutions_also_work_without_a_sandbox(data):
+    run = benchmark(data, "--scripted", "--sandbox", "none", "--only", "9", "14", "26")
+
+    assert "Accuracy: 3/3" in run.stdout, run.stdout + run.stderr
 
 
 def test_a_wrong_solution_is_scored_wrong(one_question):
