@@ -30,7 +30,8 @@ MAY_IMPORT = {
         "consolidation",
     },
     "arc/_demo": BASE | {"_facade", "testing"},
-    "arc/_cli": BASE | {"_facade", "_demo"},
+    "arc/lab": BASE | {"_facade", "consolidation", "stores"},
+    "arc/_cli": BASE | {"_facade", "_demo", "lab"},
 }
 
 
