@@ -33,6 +33,7 @@ class Draft:
         self._path = beside.with_name(f".arc-{secrets.token_hex(8)}.tmp")
         self._beside = beside
         self._file: BinaryIO | None = None
+        self._durable_size: int | None = None
 
     @property
     def sha256(self) -> str:
@@ -59,17 +60,23 @@ class Draft:
             self._file = os.fdopen(os.open(self._path, flags, mode | 0o600), "wb")
         return self._file
 
+    def _make_durable(self) -> None:
+        if self._durable_size != self.size:
+            file = self._opened()
+            file.flush()
+            os.fsync(file.fileno())
+            self._durable_size = self.size
+
     def _become(self, path: Path) -> None:
         old = path.stat() if path.exists() else None
         if old and not is_writable(path):
             raise PermissionError(None, "it is read-only")
+        self._make_durable()
         with self._opened() as file:
-            file.flush()
             if old:
                 with suppress(OSError):  # only root may give a file away
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
                 os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            os.fsync(file.fileno())
             note_write(path, os.fstat(file.fileno()))
         self._path.replace(path)
 
@@ -93,6 +100,7 @@ class Writer:
 
     def install(self, path: Path, draft: Draft, allowed: Callable[[], bool]) -> LastWrite | None:
         """Save a draft from the same folder if `allowed`, with no other write in between."""
+        draft._make_durable()  # the slow part, so not under the folder's lock
         with self._locked(path):
             return self._save(path, draft) if allowed() else None
 
