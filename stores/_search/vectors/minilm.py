@@ -7,15 +7,18 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from arc.stores._search.vectors.native import native_call
+
 MAX_TOKENS = 256  # the length that MiniLM is published for
 _MAX_CHARS = MAX_TOKENS * 16
-_BATCH_TOKENS = 2048
+_BATCH_TOKENS = 1024
 
 
 class OnnxEncoder:
     """Mean-pooled vectors of unit length. Loading and encoding both block."""
 
     def __init__(self, model: Path, tokenizer: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
         import onnxruntime
         from tokenizers import Tokenizer
 
@@ -24,9 +27,10 @@ class OnnxEncoder:
         options.log_severity_level = 3
         options.intra_op_num_threads = max(1, min(4, (os.cpu_count() or 1) // 2))
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(
-            str(model), options, providers=["CPUExecutionProvider"]
-        )
+        with native_call():
+            self._session = onnxruntime.InferenceSession(
+                str(model), options, providers=["CPUExecutionProvider"]
+            )
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._tokenizer = Tokenizer.from_file(str(tokenizer))
         self._tokenizer.no_padding()
@@ -46,7 +50,8 @@ class OnnxEncoder:
             ids[number, : len(row)] = row
             mask[number, : len(row)] = 1
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        states = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
+        with native_call():
+            states = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]
         sums = (states * mask[:, :, None].astype(np.float32)).sum(axis=1)
         lengths = np.linalg.norm(sums, axis=1, keepdims=True)
         return np.asarray(sums / np.maximum(lengths, 1e-12), dtype=np.float32)

@@ -1,0 +1,298 @@
+"""The three places that Chroma can be: a folder, this process's memory, or a server.
+
+Each has a Chroma system of its own. The clients that chromadb hands out share theirs across the
+process, which would keep a folder from being reopened and clash with the user's own clients.
+"""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from urllib.parse import urlsplit
+
+from arc._core.errors import ConfigError, StoreError
+from arc.stores._search.vectors.native import native_call
+
+if TYPE_CHECKING:
+    from chromadb.api import ServerAPI
+    from chromadb.config import System
+
+T = TypeVar("T")
+
+FOLDER = "vectors.chroma"
+_LOCK_SECONDS = 120.0
+_CONNECT_SECONDS = 5.0
+_REPLY_SECONDS = 60.0
+_IN_PROCESS = "chromadb.api.rust.RustBindingsAPI"
+
+
+class StartOver(StoreError):
+    """The vectors were dropped, so catching up must begin again."""
+
+
+class Database(Protocol):
+    """Every method blocks."""
+
+    place: str
+    exclusive: bool  # whether nothing else can write during a `run`
+
+    def run(self, work: Callable[["ServerAPI"], T], writes: bool = False) -> T: ...
+
+    def exists(self) -> bool: ...
+
+    def check(self) -> None: ...
+
+    def erase(self) -> None:
+        """Remove the files that Arc keeps for it. This needs no chromadb."""
+
+    def close(self) -> None: ...
+
+
+class _Chroma:
+    def __init__(self, **settings: Any) -> None:
+        self._settings = settings
+        self._system: System | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._system is not None
+
+    def open(self) -> "ServerAPI":
+        from chromadb.api import ServerAPI
+        from chromadb.config import Settings, System
+
+        if self._system is None:
+            quiet = {"anonymized_telemetry": False, "chroma_otel_granularity": "none"}
+            chosen: dict[str, Any] = {"_env_file": None, **quiet, **self._settings}
+            system = System(Settings(**chosen))
+            system.instance(ServerAPI)  # type: ignore[type-abstract]
+            system.start()
+            self._system = system
+        return self._system.instance(ServerAPI)  # type: ignore[type-abstract]
+
+    def close(self) -> None:
+        system, self._system = self._system, None
+        if system is not None:
+            system.stop()
+
+
+def _load_chroma() -> None:
+    """Slow, so it happens before any lock is taken."""
+    import chromadb.api.rust  # noqa: F401
+
+
+class Embedded:
+    """Chroma loses vectors if two programs use one folder, even in turn, unless each reopens it.
+
+    So each use holds a file lock, and a writer leaves a new mark by which others know to reopen.
+    """
+
+    exclusive = True
+
+    def __init__(self, store_folder: Path) -> None:
+        self._folder = store_folder / FOLDER
+        self.place = f"Chroma in {self._folder}"
+        self._chroma = _Chroma(
+            chroma_api_impl=_IN_PROCESS, is_persistent=True, persist_directory=str(self._folder)
+        )
+        self._mark = self._folder / "last-write"
+        self._seen: bytes | None = None
+        self._in_use = threading.Lock()
+
+    def run(self, work: Callable[["ServerAPI"], T], writes: bool = False) -> T:
+        _load_chroma()
+        try:
+            with self._locked(), self._in_use, native_call():
+                self._notice_changes(writes)
+                return self._run_or_discard(work)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot use {self.place}: {error.strerror or error}. "
+                "Check the folder's permissions and free space."
+            ) from error
+
+    def exists(self) -> bool:
+        return self._folder.exists()
+
+    def check(self) -> None:
+        """The folder is made on first use."""
+
+    def erase(self) -> None:
+        if self.exists():
+            with self._locked(), self._in_use:
+                self._discard()
+
+    def close(self) -> None:
+        with self._in_use, native_call():
+            self._chroma.close()
+
+    def _notice_changes(self, writes: bool) -> None:
+        mark = self._mark.read_bytes() if self._mark.is_file() else None
+        if mark is None:
+            self._discard()
+            self._folder.mkdir(mode=0o700)
+        elif mark != self._seen:
+            self._chroma.close()
+        if writes or mark is None:  # before the write, in case this process dies in it
+            mark = secrets.token_hex(16).encode()
+            self._mark.write_bytes(mark)
+        self._seen = mark
+
+    def _run_or_discard(self, work: Callable[["ServerAPI"], T]) -> T:
+        try:
+            return work(self._chroma.open())
+        except StartOver:
+            raise
+        except BaseException as error:  # a panic in Rust is not an Exception
+            self._discard()
+            raise StartOver(f"Cannot use {self.place}: {error}. Check its disk.") from error
+
+    def _discard(self) -> None:
+        self._chroma.close()
+        if self._folder.is_dir():
+            self._mark.unlink(missing_ok=True)  # first, so that half a removal is never trusted
+            shutil.rmtree(self._folder)
+        self._folder.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        lock = os.open(self._folder.with_suffix(".lock"), os.O_CREAT | os.O_RDWR, 0o600)
+        try:
+            deadline = time.monotonic() + _LOCK_SECONDS
+            while not _try_lock(lock):
+                if time.monotonic() > deadline:
+                    raise StoreError(
+                        f"Another process has kept {self.place} locked for "
+                        f"{_LOCK_SECONDS:.0f} seconds. Try again when it has finished."
+                    )
+                time.sleep(0.002)
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # a forked child may share the descriptor
+            os.close(lock)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class Ephemeral:
+    place = "Chroma in memory"
+    exclusive = True
+
+    def __init__(self) -> None:
+        self._chroma = _Chroma(chroma_api_impl=_IN_PROCESS, is_persistent=False)
+        self._in_use = threading.Lock()
+
+    def run(self, work: Callable[["ServerAPI"], T], writes: bool = False) -> T:
+        _load_chroma()
+        with self._in_use, native_call():
+            try:
+                return work(self._chroma.open())
+            except StartOver:
+                raise
+            except BaseException as error:
+                self._chroma.close()
+                raise StartOver(f"Cannot use {self.place}: {error}.") from error
+
+    def exists(self) -> bool:
+        return self._chroma.is_open
+
+    def check(self) -> None:
+        """Nothing can be missing."""
+
+    def erase(self) -> None:
+        """It has no files."""
+
+    def close(self) -> None:
+        with self._in_use, native_call():
+            self._chroma.close()
+
+
+class Server:
+    exclusive = False
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            plain = parts.hostname and "@" not in parts.netloc and not parts.query + parts.fragment
+        except ValueError:
+            plain = False
+        if not plain or parts.scheme not in ("http", "https"):
+            shown = repr(url) if url.isalnum() else "this"  # a URL may hold a password
+            raise ConfigError(
+                f"The index setting cannot be {shown}. Give auto, text, chroma, or a Chroma "
+                "server's URL with no password or query, such as http://localhost:8000."
+            )
+        address = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
+        self.place = f"the Chroma server at {address}"
+        self._chroma = _Chroma(
+            chroma_api_impl="chromadb.api.fastapi.FastAPI",
+            chroma_server_host=f"{address}/api/v2",
+            chroma_server_http_port=port,
+            chroma_server_ssl_enabled=parts.scheme == "https",
+        )
+        self._opening = threading.Lock()
+
+    def run(self, work: Callable[["ServerAPI"], T], writes: bool = False) -> T:
+        from chromadb.errors import NotFoundError
+
+        try:
+            return work(self._connect())
+        except StartOver:
+            raise
+        except NotFoundError as error:
+            raise StartOver(f"Cannot use {self.place}: {error}.") from error
+        except Exception as error:
+            cause = " ".join(str(error).split())[:200] or type(error).__name__
+            raise StoreError(
+                f"Cannot use {self.place} ({cause}). Check the URL, or start one with `chroma run`."
+            ) from error
+
+    def exists(self) -> bool:
+        return True
+
+    def check(self) -> None:
+        try:
+            self.run(lambda api: api.heartbeat())
+        except StoreError as error:
+            raise ConfigError(str(error)) from error
+
+    def erase(self) -> None:
+        """Its files are the server's."""
+
+    def close(self) -> None:
+        with self._opening:
+            self._disconnect()
+
+    def _connect(self) -> "ServerAPI":
+        import httpx
+
+        with self._opening:
+            if not self._chroma.is_open:
+                api: Any = self._chroma.open()
+                api._session.timeout = _CONNECT_SECONDS  # Chroma has no setting, and waits for ever
+                try:
+                    api.heartbeat()
+                except Exception:
+                    self._disconnect()
+                    raise
+                api._session.timeout = httpx.Timeout(_REPLY_SECONDS, connect=_CONNECT_SECONDS)
+            return self._chroma.open()
+
+    def _disconnect(self) -> None:
+        if self._chroma.is_open:
+            api: Any = self._chroma.open()
+            api._session.close()
+            self._chroma.close()

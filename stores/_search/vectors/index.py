@@ -1,0 +1,170 @@
+"""When to load, when to wait, and what to do without vectors."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from arc._core.errors import ArcError, ConfigError
+from arc._core.records import HitKind
+from arc._core.store import Store
+from arc._core.threads import in_own_thread
+from arc.stores._search.documents import KINDS
+from arc.stores._search.vectors import Key
+from arc.stores._search.vectors.databases import Database, StartOver
+from arc.stores._search.vectors.embedders import EmbedderSource
+from arc.stores._search.vectors.extra import require
+from arc.stores._search.vectors.mirror import Mirror
+from arc.stores._search.vectors.model_files import NotDownloadedError
+
+if TYPE_CHECKING:
+    from arc.stores._search.vectors.encoder import Encoder
+
+T = TypeVar("T")
+Similarities = dict[Key, float]
+
+_PATIENCE_SECONDS = 0.5  # the most that a run gives a warm index
+_REST_SECONDS = 60.0  # after a failure
+_CLOSE_SECONDS = 1.0
+_ATTEMPTS = 3
+
+_said: set[str] = set()
+
+
+class VectorIndex:
+    """Unless it is `required`, whatever goes wrong leaves the search to full text."""
+
+    def __init__(
+        self, store: Store, database: Database, source: EmbedderSource, required: bool
+    ) -> None:
+        self._database = database
+        self._mirror = Mirror(store, database)
+        self._source = source
+        self._required = required
+        self._encoder: Encoder | None = None
+        self._warm = False
+        self._resting_until = 0.0
+        self._background: dict[asyncio.Task[Similarities | None], str] = {}
+
+    async def similarities(
+        self,
+        scope: str,
+        query: str,
+        limit: int,
+        also: Sequence[Key],
+        kinds: Sequence[HitKind],
+        wait: bool = True,
+    ) -> Similarities | None:
+        if time.monotonic() < self._resting_until:
+            return None
+        kinds = await self._mirror.kinds_in(scope, kinds)
+        if not kinds or not query.strip():
+            return {}
+
+        async def search() -> Similarities:
+            encoder = await self._load(self._required)
+            read = partial(self._mirror.similarities, encoder, scope, query, limit, also, kinds)
+            found = await _persist(read)
+            self._warm = True
+            return found
+
+        if self._required:
+            return await search()
+        if wait:
+            return await self._or_none(search)
+        ready = self._warm and await self._mirror.is_nearly_caught_up(scope, kinds)
+        return await self._without_waiting(scope, search, ready)
+
+    async def check(self) -> None:
+        if not self._required:
+            return
+        try:
+            require("chromadb")
+            await in_own_thread(self._database.check)
+            if self._encoder is None:
+                await in_own_thread(partial(self._source.find, True))
+        except ConfigError as error:
+            raise ConfigError(f'{error} To search by full text alone, set index="text".') from error
+
+    async def examine(self) -> str:
+        encoder = await self._load(wait=True)
+        await in_own_thread(self._database.check)
+        self._resting_until = 0.0
+        return f"Full text, and vectors from {encoder.name} with {self._database.place}."
+
+    async def purge(self, scope: str) -> None:
+        try:
+            require("chromadb")
+        except ConfigError:
+            await in_own_thread(self._database.erase)
+            return
+        for kind in await self._mirror.kinds_in(scope, KINDS):
+            await _persist(partial(self._purge, scope, kind))
+
+    async def close(self) -> None:
+        if tasks := self._tasks():
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        self._warm = False
+        with contextlib.suppress(TimeoutError):  # its thread closes it after the call in progress
+            await asyncio.wait_for(in_own_thread(self._database.close), _CLOSE_SECONDS)
+
+    async def _purge(self, scope: str, kind: HitKind) -> None:
+        shelf = await self._mirror.shelf(scope, kind)
+        if not await in_own_thread(shelf.exists):
+            return
+        try:
+            await self._mirror.catch_up(await self._load(wait=False), scope, kind)
+        except ConfigError:  # with no embedder, only dropping them all is sure
+            await in_own_thread(shelf.drop)
+
+    async def _load(self, wait: bool) -> "Encoder":
+        if self._encoder is None:
+            require("chromadb")
+            self._encoder = await in_own_thread(partial(self._source.load, wait))
+        return self._encoder
+
+    async def _or_none(self, search: Callable[[], Awaitable[Similarities]]) -> Similarities | None:
+        try:
+            return await search()
+        except Exception as error:
+            if not isinstance(error, NotDownloadedError):
+                self._resting_until = time.monotonic() + _REST_SECONDS
+            _say_once(str(error) if isinstance(error, ArcError) else f"Vectors failed: {error!r}.")
+            return None
+
+    async def _without_waiting(
+        self, scope: str, search: Callable[[], Awaitable[Similarities]], ready: bool
+    ) -> Similarities | None:
+        """A search that is not waited for goes on, and so leaves the index warm."""
+        if any(self._background[task] == scope for task in self._tasks()):
+            return None
+        task = asyncio.create_task(self._or_none(search))
+        try:
+            if ready:
+                await asyncio.wait([task], timeout=_PATIENCE_SECONDS)
+        finally:
+            self._background[task] = scope
+            task.add_done_callback(self._background.pop)
+        return task.result() if task.done() else None
+
+    def _tasks(self) -> list[asyncio.Task[Similarities | None]]:
+        loop = asyncio.get_running_loop()
+        return [t for t in list(self._background) if t.get_loop() is loop and not t.done()]
+
+
+async def _persist(work: Callable[[], Awaitable[T]]) -> T:
+    for _ in range(_ATTEMPTS - 1):
+        with contextlib.suppress(StartOver):
+            return await work()
+    return await work()
+
+
+def _say_once(problem: str) -> None:
+    if problem not in _said:
+        _said.add(problem)
+        logging.getLogger("arc").warning("Memory is searched by full text only. %s", problem)

@@ -1,0 +1,111 @@
+"""Keeping the vectors in step with the store, and reading them."""
+
+import asyncio
+import heapq
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from arc._core.records import HitKind
+from arc._core.store import Row, Store
+from arc._core.threads import in_own_thread
+from arc.stores._search import documents
+from arc.stores._search.vectors import Key
+from arc.stores._search.vectors.databases import Database
+from arc.stores._search.vectors.shelf import Position, Shelf
+
+if TYPE_CHECKING:
+    from arc.stores._search.vectors.encoder import Encoder
+
+_BATCH = 128
+_NEARLY_CAUGHT_UP = 16
+
+
+class Mirror:
+    def __init__(self, store: Store, database: Database) -> None:
+        self._store = store
+        self._database = database
+        self._reached: dict[tuple[str, HitKind], int] = {}
+        self._turns: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+    async def kinds_in(self, scope: str, kinds: Sequence[HitKind]) -> list[HitKind]:
+        """Those of `kinds` that the scope has ever held."""
+        return [kind for kind in dict.fromkeys(kinds) if await self._reaches(scope, kind, 1)]
+
+    async def is_nearly_caught_up(self, scope: str, kinds: Sequence[HitKind]) -> bool:
+        behind = 0
+        for kind in kinds:
+            after = self._reached.get((scope, kind), 0)
+            behind += len(await self._store.changes(scope, [kind], after, _NEARLY_CAUGHT_UP + 1))
+        return behind <= _NEARLY_CAUGHT_UP
+
+    async def shelf(self, scope: str, kind: HitKind) -> Shelf:
+        return Shelf(self._database, await self._store.identity(), scope, kind)
+
+    async def similarities(
+        self,
+        encoder: "Encoder",
+        scope: str,
+        query: str,
+        limit: int,
+        also: Sequence[Key],
+        kinds: Sequence[HitKind],
+    ) -> dict[Key, float]:
+        shelves = {kind: await self.catch_up(encoder, scope, kind) for kind in kinds}
+        return await in_own_thread(partial(_read, shelves, encoder, query, limit, also))
+
+    async def catch_up(
+        self, encoder: "Encoder", scope: str, kind: HitKind
+    ) -> tuple[Shelf, Position]:
+        shelf = await self.shelf(scope, kind)
+        turn = self._turns.setdefault((asyncio.get_running_loop(), scope, kind), asyncio.Lock())
+        async with turn:
+            at = await in_own_thread(partial(shelf.position, encoder))
+            if at.revision and not await self._reaches(scope, kind, at.revision):
+                await in_own_thread(shelf.drop)  # the store was restored from a backup
+                at = await in_own_thread(partial(shelf.position, encoder))
+            rows = await self._store.changes(scope, [kind], at.revision, _BATCH)
+            while rows:
+                at = await in_own_thread(partial(_absorb, shelf, encoder, at, rows))
+                later = await self._store.changes(scope, [kind], at.revision, _BATCH)
+                rows = later if _must_go_on(rows, later) else []
+            self._reached[scope, kind] = at.revision
+        return shelf, at
+
+    async def _reaches(self, scope: str, kind: HitKind, revision: int) -> bool:
+        return bool(await self._store.changes(scope, [kind], revision - 1, 1))
+
+
+def _must_go_on(written: list[Row], later: list[Row]) -> bool:
+    """A busy writer must not keep a search waiting for ever, so newer records can be left.
+
+    A record that changed while it was embedded cannot: on a server, its old vector may just have
+    overwritten the newer one from another process.
+    """
+    full = _BATCH in (len(written), len(later))
+    return full or not {row.id for row in written}.isdisjoint(row.id for row in later)
+
+
+def _absorb(shelf: Shelf, encoder: "Encoder", at: Position, rows: list[Row]) -> Position:
+    texts = {row.id: documents.text_to_embed(row) for row in rows}
+    return shelf.absorb(encoder, at, texts, rows[-1].revision)
+
+
+def _read(
+    shelves: dict[HitKind, tuple[Shelf, Position]],
+    encoder: "Encoder",
+    query: str,
+    limit: int,
+    also: Sequence[Key],
+) -> dict[Key, float]:
+    (vector,) = encoder([query])
+    near: dict[Key, float] = {}
+    for kind, (shelf, at) in shelves.items() if limit > 0 else ():
+        near |= {(kind, id): cosine for id, cosine in shelf.nearest(at, vector, limit).items()}
+    found = dict(heapq.nlargest(limit, near.items(), key=lambda item: item[1]))
+    found |= {key: near[key] for key in also if key in near}
+    for kind, (shelf, at) in shelves.items():
+        if ids := list({key[1] for key in also if key[0] == kind and key not in found}):
+            found |= {(kind, id): cosine for id, cosine in shelf.cosines(at, vector, ids).items()}
+    return found
