@@ -11,8 +11,9 @@ class SearchIndex(Protocol):
     """Derived from one store: each search first catches up with it."""
 
     async def search(
-        self, scope: str, query: str, limit: int, kinds: Sequence[HitKind]
-    ) -> list[Hit]: ...
+        self, scope: str, query: str, limit: int, kinds: Sequence[HitKind], wait: bool = True
+    ) -> list[Hit]:
+        """Without `wait`, as inside a run, it does without parts that are not loaded yet."""
 
     async def purge(self, scope: str) -> None:
         """Catch up now, and leave nothing of deleted or rewritten records in the index's files."""
