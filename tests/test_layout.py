@@ -30,7 +30,7 @@ MAY_IMPORT = {
         "consolidation",
     },
     "arc/_demo": BASE | {"_facade", "testing"},
-    "arc/lab": BASE | {"_facade", "consolidation", "stores"},
+    "arc/lab": BASE | {"_facade", "_models", "_tools", "consolidation", "stores"},
     "arc/_cli": BASE | {"_facade", "_demo", "lab"},
 }
 

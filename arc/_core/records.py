@@ -96,6 +96,11 @@ class Episode(Record):
             return {"status": "failed", **value}
         return value
 
+    def _repr_html_(self) -> str:
+        from arc._core.display import episode_html
+
+        return episode_html(self)
+
 
 class EpisodeTrace(BaseModel):
     """A thread's whole conversation. `ttl` is in seconds; None keeps it."""
@@ -147,6 +152,11 @@ class Hit(BaseModel):
     score: float
     created_at: Time
     source_ids: list[str] = []
+
+    def _repr_html_(self) -> str:
+        from arc._core.display import hit_html
+
+        return hit_html(self)
 
 
 class Task(Record):
@@ -209,3 +219,8 @@ class RunResult(BaseModel):
     usage: Usage = Field(default_factory=Usage)
     error: str | None = None
     reason: str | None = None
+
+    def _repr_html_(self) -> str:
+        from arc._core.display import result_html
+
+        return result_html(self)
