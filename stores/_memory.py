@@ -148,6 +148,14 @@ class MemoryStore:
                 return []
             return state.logs.get(log, [])[max(start, 0) :]
 
+    async def logs(self, scope: str) -> dict[str, float | None]:
+        with self._lock:
+            state = self._scopes[scope]
+            return {log: state.expiries.get(log) for log in sorted(state.logs)}
+
+    async def scrub(self) -> None:
+        """There are no files."""
+
     async def evict(self, scope: str, now: float) -> int:
         with self._lock:
             state = self._scopes[scope]

@@ -103,6 +103,12 @@ class Store(Protocol):
     async def read(self, scope: str, log: str, start: int = 0) -> list[bytes]:
         """A log's entries from a position on."""
 
+    async def logs(self, scope: str) -> dict[str, float | None]:
+        """The name of each log that has not been removed, and when it expires."""
+
+    async def scrub(self) -> None:
+        """Leave nothing of deleted or replaced data in the backend's files, or raise StoreError."""
+
     async def evict(self, scope: str, now: float) -> int:
         """Remove the logs that have expired, and count them."""
 

@@ -34,6 +34,10 @@ def read(db: Connection, scope: str, log: str, start: int) -> list[bytes]:
     return [data for (data,) in rows]
 
 
+def listing(db: Connection, scope: str) -> dict[str, float | None]:
+    return dict(db.execute("SELECT name, expires FROM logs WHERE scope = ? ORDER BY name", [scope]))
+
+
 def expire(db: Connection, scope: str, log: str, at: float) -> None:
     db.execute("UPDATE logs SET expires = ? WHERE scope = ? AND name = ?", (at, scope, log))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from sqlite3 import Connection
 
+from arc._core.errors import StoreError
 from arc._core.store import Append, Delete, DropLog, ExpireLog, Lease, Put, Row, Write
 from arc.stores._refusals import lease_lost
 from arc.stores._sqlite import leases, logs, records, schema
@@ -58,6 +59,12 @@ class SQLiteStore:
     async def read(self, scope: str, log: str, start: int = 0) -> list[bytes]:
         return await self._worker.run(logs.read, scope, log, start, if_absent=[])
 
+    async def logs(self, scope: str) -> dict[str, float | None]:
+        return await self._worker.run(logs.listing, scope, if_absent={})
+
+    async def scrub(self) -> None:
+        await self._worker.run(_scrub, if_absent=None)
+
     async def evict(self, scope: str, now: float) -> int:
         return await self._worker.run(logs.evict, scope, now, if_absent=0)
 
@@ -81,6 +88,18 @@ class SQLiteStore:
 
 def _identity(db: Connection) -> str:
     return str(db.execute("SELECT identity FROM store").fetchone()[0])
+
+
+def _scrub(db: Connection) -> None:
+    """`secure_delete` misses the stale copies that moving a row between pages leaves behind."""
+    db.execute("PRAGMA temp_store = FILE")  # or the whole database would be copied into memory
+    try:
+        db.execute("VACUUM")
+    finally:
+        db.execute("PRAGMA temp_store = MEMORY")
+    is_blocked, _, _ = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    if is_blocked:
+        raise StoreError("Another process is still reading the store's write-ahead log.")
 
 
 def _commit(db: Connection, scope: str, writes: Sequence[Write], fence: Lease | None) -> None:

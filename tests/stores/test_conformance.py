@@ -32,6 +32,18 @@ def trace(episode_id, **fields):
     return EpisodeTrace(episode_id=episode_id, messages=messages, **fields)
 
 
+async def test_logs_are_listed_by_scope_with_their_expiry_and_survive_a_scrub(store):
+    await store.scrub()
+    assert await store.logs("s") == {}
+    writes = [Append(log, b"1") for log in "abc"]
+    await store.commit("s", [*writes, ExpireLog("b", 5.0), DropLog("c"), Put("k", "x", b"2")])
+    await store.commit("s2", [Append("d", b"1")])
+    await store.scrub()
+    assert await store.logs("s") == {"a": None, "b": 5.0}
+    assert await store.read("s", "a") == [b"1"]
+    assert ids(await store.changes("s", ["k"], 0, 10)) == ["x"]
+
+
 async def test_a_new_store_reads_as_empty(store):
     assert isinstance(store, Store)
     assert await store.get("s", "k", ["a"]) == []
