@@ -195,6 +195,10 @@ class Job(Record):
     task_id: str
     attempts: int = 0
     error: str | None = None
+    retry_at: Time | None = None  # until then, only `consolidate()` tries it again
+    memo_id: str = ""  # set once the memo is written, when `episode_ids` await the policy
+    episode_ids: list[str] = []
+    draft_ids: list[str] | None = None  # the memories that the rules changed in the meantime
 
 
 class Forgotten(Record):

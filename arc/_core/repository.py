@@ -135,8 +135,14 @@ class Repository:
         return writes if trace.ttl is None else [*writes, ExpireLog(log, at + trace.ttl)]
 
     async def evict_traces(self, before: datetime | None = None) -> int:
-        """Remove traces past their `ttl` and, if asked, those of episodes older than `before`."""
+        """Remove traces past their `ttl` and, if asked, those of episodes older than `before`.
+
+        A task that can still resume keeps its traces, whose `ttl` only starts when it ends.
+        """
         if before is not None:
             old = [e for e in await self.episodes.all() if e.created_at < before]
+            tasks = await self.tasks.get_many(list({episode.task_id for episode in old}))
+            resumable = {task.id for task in tasks if task.status in ("running", "paused")}
+            old = [episode for episode in old if episode.task_id not in resumable]
             await self.commit([ExpireLog(thread_log(episode.id), 0) for episode in old])
         return await self.store.evict(self.scope, now().timestamp())
