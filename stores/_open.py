@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 
 from arc._core.errors import ConfigError
 from arc._core.store import Store
+from arc._core.text import did_you_mean
 from arc.stores._memory import MemoryStore
 from arc.stores._sqlite.store import SQLiteStore
 
 if TYPE_CHECKING:
-    from arc._core.memory import SearchIndex
+    from arc.stores._search.index import Index
 
 _CHOICES = "Give a folder, memory://, or a store object."
+_INDEXES = ("auto", "text", "chroma")
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)  # Path() collapses "//"
 
 
@@ -40,8 +42,21 @@ def open_store(setting: object, workspace: str | Path) -> Store:
         ) from None
 
 
-def open_index(store: Store) -> "SearchIndex":
-    """A store's search index: in its folder if it has one, otherwise in memory."""
-    from arc.stores._search.text import TextIndex
+def open_index(store: Store, index: str = "auto", embedder: object = None) -> "Index":
+    """A store's search index: in its folder if it has one, otherwise in memory.
 
-    return TextIndex(store, store.folder if isinstance(store, SQLiteStore) else None)
+    Checks the settings, but loads and creates nothing.
+    """
+    from arc.stores._search.index import Index
+    from arc.stores._search.vectors import open_vectors
+
+    choice = index.strip().lower()
+    if choice not in _INDEXES and not choice.startswith(("http://", "https://")):
+        # A URL may hold a password.
+        given = "this URL" if "/" in choice or "@" in choice else repr(index)
+        raise ConfigError(
+            f"The index setting cannot be {given}. Give auto, text, chroma, or the http:// or "
+            f"https:// URL of a Chroma server.{did_you_mean(choice, _INDEXES)}"
+        )
+    folder = store.folder if isinstance(store, SQLiteStore) else None
+    return Index(store, folder, open_vectors(store, folder, index, embedder))

@@ -1,6 +1,9 @@
-"""What of each record is searched, and what a hit shows."""
+"""What of each record is searched, what ranking knows of it, and what a hit shows."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import get_args
 
 from pydantic import ValidationError
@@ -10,36 +13,82 @@ from arc._core.store import Row
 
 KINDS: tuple[HitKind, ...] = get_args(HitKind)
 
+# "Ada Lovelace: ..." or "sales.csv: ...": who speaks, or what the text is about.
+_LABEL = re.compile(r"\s*([\w./-]{1,60}(?: [\w.-]{1,30}){0,2}):\s")
+
 
 @dataclass(frozen=True)
 class Document:
+    """A superseded memory is never returned. It is kept to tell which records are out of date."""
+
     searchable: str
     hit: Hit
+    time: datetime
+    subjects: Sequence[str] = ()
+    session: str = ""
+    position: int = 0
+    parent_ids: Sequence[str] = ()
+    superseded_by: str | None = None
 
 
 def document_of(row: Row) -> Document | None:
-    """None for a record that no search should return."""
+    """None for a record that plays no part in any search."""
     if row.data is None:
         return None
     try:
-        return _parse(row.kind, row.data)
+        return _PARSERS[row.kind](row.data)
     except ValidationError:  # one unreadable record must not stop every search
         return None
 
 
-def _parse(kind: str, data: bytes) -> Document | None:
-    if kind == "episode":
-        episode = Episode.model_validate_json(data)
-        hit = _hit("episode", episode, episode.summary, [])
-        return Document(f"{episode.action}\n{episode.summary}", hit)
-    if kind == "memo":
-        memo = SessionMemo.model_validate_json(data)
-        return Document(memo.content, _hit("memo", memo, memo.content, memo.source_episode_ids))
+def text_to_embed(row: Row) -> str | None:
+    """What stands for a record in the vector index; None if no search should return it."""
+    document = document_of(row)
+    if document is None or document.superseded_by is not None:
+        return None
+    return document.searchable.strip() or None
+
+
+def _episode(data: bytes) -> Document:
+    episode = Episode.model_validate_json(data)
+    files = [*episode.files_read, *episode.files_modified, *(a.path for a in episode.artifacts)]
+    return Document(
+        f"{episode.action}\n{episode.summary}",
+        _hit("episode", episode, episode.summary, []),
+        episode.created_at,
+        subjects=_subjects(episode.summary, files),
+        session=episode.session_id or episode.task_id,
+        position=episode.index,
+        parent_ids=episode.parent_episode_ids,
+    )
+
+
+def _memo(data: bytes) -> Document:
+    memo = SessionMemo.model_validate_json(data)
+    hit = _hit("memo", memo, memo.content, memo.source_episode_ids)
+    return Document(memo.content, hit, memo.created_at)
+
+
+def _memory(data: bytes) -> Document | None:
     memory = LongTermMemory.model_validate_json(data)
-    if not memory.active:
+    if not memory.active and memory.superseded_by is None:
         return None
     sources = [*memory.source_memo_ids, *memory.source_episode_ids]
-    return Document(memory.content, _hit("memory", memory, memory.content, sources))
+    return Document(
+        memory.content,
+        _hit("memory", memory, memory.content, sources),
+        memory.valid_from,
+        subjects=_subjects(memory.content, list(memory.file_hashes)),
+        superseded_by=memory.superseded_by,
+    )
+
+
+_PARSERS = {"episode": _episode, "memo": _memo, "memory": _memory}
+
+
+def _subjects(text: str, paths: Sequence[str]) -> list[str]:
+    labels = [label[1]] if (label := _LABEL.match(text)) else []
+    return [name.replace("\\", "/").rpartition("/")[2] for name in (*labels, *paths)]
 
 
 def _hit(
@@ -53,9 +102,3 @@ def _hit(
         created_at=record.created_at,
         source_ids=sources,
     )
-
-
-def text_to_embed(row: Row) -> str | None:
-    """What stands for a record in the vector index; None if no search should return it."""
-    document = document_of(row)
-    return (document.searchable.strip() or None) if document else None

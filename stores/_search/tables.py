@@ -1,51 +1,81 @@
-"""The tables of `index.db`.
+"""The tables of `index.db`, and keeping them up to date.
 
-Each scope has a full-text table of its own, so that one tenant's words neither change another's
-scores nor slow its searches. Other processes may rebuild the index at any moment, so every
-function looks its scope up again inside its own transaction.
+Each scope has tables of its own, so that one tenant's words neither change another's scores nor
+slow its searches. A record keeps its number for good, and numbers count from 1, so they can index
+an array. Other processes may rebuild the index at any moment, so every function looks its scope
+up again inside its own transaction.
 """
 
+import json
 from collections.abc import Sequence
 from sqlite3 import Connection
+from typing import NamedTuple
 
-from arc._core.records import Hit
 from arc._core.store import Row
-from arc.stores._search.documents import document_of
-from arc.stores._search.terms import indexable, match_expression
+from arc._core.text import new_id
+from arc.stores._search.documents import Document, document_of
+from arc.stores._search.english import SAYS_WHEN
+from arc.stores._search.terms import indexable, words_of
 
-VERSION = 2  # raise it when the tables, the documents or their terms change
+VERSION = 3  # raise it when the tables, the documents or their terms change
+TOKENIZER = "tokenize = 'porter unicode61 remove_diacritics 2'"
 
 _TABLES = """
 CREATE TABLE source (identity TEXT NOT NULL);
-CREATE TABLE scopes (number INTEGER PRIMARY KEY, name TEXT UNIQUE, revision INTEGER NOT NULL);
-CREATE TABLE unpurged (scope INTEGER PRIMARY KEY);
-CREATE TABLE documents (
-    number INTEGER PRIMARY KEY, scope INTEGER, kind TEXT, id TEXT, created REAL, hit TEXT,
-    UNIQUE (scope, kind, id)
-)
+CREATE TABLE scopes (number INTEGER PRIMARY KEY, name TEXT UNIQUE, revision INTEGER, build TEXT);
+CREATE TABLE unpurged (scope INTEGER PRIMARY KEY)
 """
+_SCOPE_TABLES = """
+CREATE TABLE records_{n} (
+    number INTEGER PRIMARY KEY, kind TEXT, id TEXT, revision INTEGER, length INTEGER, time REAL,
+    position INTEGER, asks INTEGER, says_when INTEGER, superseded INTEGER, session TEXT,
+    parents TEXT, UNIQUE (id, kind)
+);
+CREATE INDEX revisions_{n} ON records_{n} (revision);
+CREATE TABLE hits_{n} (number INTEGER PRIMARY KEY, hit TEXT, superseded_by TEXT);
+CREATE TABLE subjects_{n} (name TEXT, number INTEGER, PRIMARY KEY (name, number)) WITHOUT ROWID;
+CREATE INDEX subjects_of_{n} ON subjects_{n} (number);
+CREATE VIRTUAL TABLE text_{n} USING fts5(words, {tokenizer});
+CREATE VIRTUAL TABLE stems_{n} USING fts5vocab(text_{n}, instance)
+"""
+_MAX_POSITION = 2**62
+
+
+class Scope(NamedTuple):
+    """`build` differs each time that the scope's tables are made anew."""
+
+    number: int
+    revision: int
+    build: str
+
+
+def find_scope(db: Connection, identity: str, scope: str) -> Scope | None:
+    if not _is_current(db, identity):
+        return None
+    query = "SELECT number, revision, build FROM scopes WHERE name = ?"
+    row = db.execute(query, (scope,)).fetchone()
+    return Scope(*row) if row else None
 
 
 def position(db: Connection, identity: str, scope: str) -> int:
     """The store revision that a scope is indexed up to."""
     with db:
         db.execute("BEGIN")
-        found = _scope(db, identity, scope)
-        return found[1] if found else 0
+        found = find_scope(db, identity, scope)
+        return found.revision if found else 0
 
 
 def absorb(db: Connection, identity: str, scope: str, after: int, rows: Sequence[Row]) -> int:
     """Index the changes that follow revision `after`, and return the new position."""
     with db:
         db.execute("BEGIN IMMEDIATE")
-        number, revision = _scope(db, identity, scope) or _add_scope(db, identity, scope)
+        number, revision, _ = find_scope(db, identity, scope) or _add_scope(db, identity, scope)
         if revision < after:  # rebuilt meanwhile: these rows would leave a gap
             return revision
         for row in rows:
             if row.revision <= revision:  # another process got here first
                 continue
-            _remove(db, number, row)
-            _add(db, number, row)
+            _replace(db, number, row)
             if row.data is None:
                 db.execute("REPLACE INTO unpurged VALUES (?)", (number,))
             revision = row.revision
@@ -59,28 +89,19 @@ def clear(db: Connection, identity: str) -> None:
         _rebuild(db, identity)
 
 
-def search(
-    db: Connection, identity: str, scope: str, query: str, limit: int, kinds: Sequence[str]
-) -> list[Hit]:
-    _purge(db, identity)
-    expression = match_expression(query)
+def purge(db: Connection, identity: str, scope: str) -> None:
+    """Leave no earlier text in the database or its write-ahead log."""
     with db:
-        db.execute("BEGIN")
-        found = _scope(db, identity, scope)
-        if not found or not expression:
-            return []
-        text = f"text_{found[0]}"
-        best = db.execute(
-            f"SELECT number, -bm25({text}) AS score FROM {text} "
-            f"CROSS JOIN documents ON number = {text}.rowid "
-            f"WHERE {text} MATCH ? AND kind IN ({','.join('?' * len(kinds))}) "
-            "ORDER BY score DESC, created DESC, id LIMIT ?",
-            (expression, *kinds, limit),
-        ).fetchall()
-        return [_hit(db, number, score) for number, score in best]
+        db.execute("BEGIN IMMEDIATE")
+        if found := find_scope(db, identity, scope):
+            db.execute("REPLACE INTO unpurged VALUES (?)", (found.number,))
+        elif not _is_current(db, identity):
+            _rebuild(db, identity)
+    drop_deleted_words(db, identity)
+    db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
 
 
-def _purge(db: Connection, identity: str) -> None:
+def drop_deleted_words(db: Connection, identity: str) -> None:
     """FTS5 keeps a deleted row's words until its segments are merged, so merge them."""
     with db:
         db.execute("BEGIN")
@@ -99,13 +120,6 @@ def _unpurged(db: Connection, identity: str) -> list[int]:
     return [number for (number,) in db.execute("SELECT scope FROM unpurged")]
 
 
-def _hit(db: Connection, number: int, score: float) -> Hit:
-    (data,) = db.execute("SELECT hit FROM documents WHERE number = ?", (number,)).fetchone()
-    hit = Hit.model_validate_json(data)
-    hit.score = score
-    return hit
-
-
 def _is_current(db: Connection, identity: str) -> bool:
     return bool(
         db.execute("PRAGMA user_version").fetchone() == (VERSION,)
@@ -113,22 +127,14 @@ def _is_current(db: Connection, identity: str) -> bool:
     )
 
 
-def _scope(db: Connection, identity: str, scope: str) -> tuple[int, int] | None:
-    if not _is_current(db, identity):
-        return None
-    row = db.execute("SELECT number, revision FROM scopes WHERE name = ?", (scope,)).fetchone()
-    return (row[0], row[1]) if row else None
-
-
-def _add_scope(db: Connection, identity: str, scope: str) -> tuple[int, int]:
+def _add_scope(db: Connection, identity: str, scope: str) -> Scope:
     if not _is_current(db, identity):
         _rebuild(db, identity)
-    number = db.execute("INSERT INTO scopes VALUES (NULL, ?, 0)", (scope,)).lastrowid or 0
-    db.execute(
-        f"CREATE VIRTUAL TABLE text_{number} "
-        "USING fts5(words, tokenize = 'porter unicode61 remove_diacritics 2')"
-    )
-    return number, 0
+    build = new_id("build")
+    number = db.execute("INSERT INTO scopes VALUES (NULL, ?, 0, ?)", (scope, build)).lastrowid or 0
+    for statement in _SCOPE_TABLES.format(n=number, tokenizer=TOKENIZER).split(";"):
+        db.execute(statement)
+    return Scope(number, 0, build)
 
 
 def _rebuild(db: Connection, identity: str) -> None:
@@ -146,24 +152,41 @@ def _rebuild(db: Connection, identity: str) -> None:
     db.execute(f"PRAGMA user_version = {VERSION}")
 
 
-def _remove(db: Connection, scope: int, row: Row) -> None:
-    found = db.execute(
-        "SELECT number FROM documents WHERE scope = ? AND kind = ? AND id = ?",
-        (scope, row.kind, row.id),
-    ).fetchone()
-    if found:
-        db.execute("DELETE FROM documents WHERE number = ?", found)
-        db.execute(f"DELETE FROM text_{scope} WHERE rowid = ?", found)
-
-
-def _add(db: Connection, scope: int, row: Row) -> None:
+def _replace(db: Connection, scope: int, row: Row) -> None:
+    """A record that is gone keeps a row of length 0, from which readers learn of it."""
+    query = f"SELECT number FROM records_{scope} WHERE id = ? AND kind = ?"
+    known = db.execute(query, (row.id, row.kind)).fetchone()
+    if known:
+        db.execute(f"DELETE FROM text_{scope} WHERE rowid = ?", known)
+        db.execute(f"DELETE FROM hits_{scope} WHERE number = ?", known)
+        db.execute(f"DELETE FROM subjects_{scope} WHERE number = ?", known)
     document = document_of(row)
+    words = indexable(document.searchable) if document else ""
+    number = db.execute(
+        f"REPLACE INTO records_{scope} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (known[0] if known else None, row.kind, row.id, row.revision, *_traits(document, words)),
+    ).lastrowid
     if document is None:
         return
-    hit = document.hit
-    number = db.execute(
-        "INSERT INTO documents VALUES (NULL, ?, ?, ?, ?, ?)",
-        (scope, row.kind, row.id, hit.created_at.timestamp(), hit.model_dump_json()),
-    ).lastrowid
-    words = indexable(document.searchable)
     db.execute(f"INSERT INTO text_{scope} (rowid, words) VALUES (?, ?)", (number, words))
+    db.execute(
+        f"INSERT INTO hits_{scope} VALUES (?, ?, ?)",
+        (number, document.hit.model_dump_json(), document.superseded_by),
+    )
+    names = {" ".join(words_of(subject)) for subject in document.subjects}
+    db.executemany(f"INSERT INTO subjects_{scope} VALUES (?, ?)", [(n, number) for n in names])
+
+
+def _traits(document: Document | None, words: str) -> tuple[object, ...]:
+    if document is None:
+        return 0, 0, 0, False, False, False, "", None
+    return (
+        len(words.split()) or 1,
+        document.time.timestamp(),
+        min(max(document.position, 0), _MAX_POSITION),
+        "?" in words[-200:],
+        SAYS_WHEN.search(words) is not None,
+        document.superseded_by is not None,
+        document.session,
+        json.dumps(document.parent_ids) if document.parent_ids else None,
+    )

@@ -15,7 +15,7 @@ from arc.stores import *
 
 async def main(folder, me):
     store = SQLiteStore(folder)
-    index, repo = open_index(store), Repository(store, "s")
+    index, repo = open_index(store, "text"), Repository(store, "s")
     print(flush=True)
     sys.stdin.readline()
     print(await store.identity(), bool(await store.acquire("s", "prize", me, 600)))
@@ -79,7 +79,7 @@ async def test_processes_that_create_one_store_at_once_lose_nothing(sqlite):
     assert {identity for identity, _ in reports} == {await sqlite.identity()}
     assert [won for _, won in reports].count("True") == 1
     assert await sqlite.read("s", "log") == [b"%d" % n for n in range(100)]
-    index = open_index(sqlite)
+    index = open_index(sqlite, "text")
     assert len(await index.search("s", "fact", 500, ["memory"])) == 100
     await index.close()
 

@@ -9,14 +9,14 @@ import pytest
 from arc._core.records import Episode, LongTermMemory, SessionMemo
 from arc._core.repository import Repository
 from arc.stores import MemoryStore, Put, StoreError, open_index
-from arc.stores._search.text import TextIndex
+from arc.stores._search.index import Index
 
 KINDS = ("episode", "memo", "memory")
 
 
 @pytest.fixture
 async def index(store):
-    index = open_index(store)
+    index = open_index(store, "text")
     yield index
     await index.close()
 
@@ -31,7 +31,7 @@ async def found(index, query, scope="s", kinds=KINDS, limit=10):
 
 
 async def found_afresh(store, folder, query):
-    index = TextIndex(store, folder)
+    index = Index(store, folder)
     try:
         return await found(index, query)
     finally:
@@ -59,12 +59,12 @@ async def test_every_layer_is_found_with_its_text_and_sources(store, index):
     assert (hit.id, hit.created_at) == ("e", episode.created_at)
 
 
-async def test_better_matches_come_first_and_stop_words_match_nothing(store, index):
+async def test_better_matches_come_first_and_stop_words_count_only_when_alone(store, index):
     await remember(store, a="north sales", b="north uses euros", c="what is the time", d="WHO data")
     hits = await index.search("s", "What is the euro rate in the north?", 10, KINDS)
     assert [hit.id for hit in hits] == ["b", "a"]
     assert hits[0].score > hits[1].score > 0
-    assert await found(index, "what is the") == []
+    assert await found(index, "what is the") == ["c"]
     assert await found(index, "and by the WHO?") == ["d"]
 
 
@@ -156,7 +156,7 @@ async def test_an_index_of_another_version_is_rebuilt(sqlite):
     await remember(sqlite, a="fact")
     await found_afresh(sqlite, sqlite.folder, "fact")
     with contextlib.closing(sqlite3.connect(sqlite.folder / "index.db")) as db:
-        db.executescript("DROP TABLE source; DELETE FROM documents; PRAGMA user_version = 999")
+        db.executescript("DROP TABLE source; DELETE FROM records_1; PRAGMA user_version = 999")
     assert await found_afresh(sqlite, sqlite.folder, "fact") == ["a"]
 
 
@@ -187,7 +187,7 @@ async def test_the_words_of_a_deleted_record_leave_the_index_file(sqlite, supers
     assert await found_afresh(sqlite, sqlite.folder, "zanzibar") == ["a"]
     if superseded_first:
         await memories.add(LongTermMemory(id="a", content="zanzibar", superseded_by="b"))
-        assert await found_afresh(sqlite, sqlite.folder, "zanzibar") == []
+        assert await found_afresh(sqlite, sqlite.folder, "zanzibar") == ["b"]
     await sqlite.commit("s", [memories.remove("a")])
     assert await found_afresh(sqlite, sqlite.folder, "fact") == ["b"]
     assert b"zanzibar" not in (sqlite.folder / "index.db").read_bytes()
