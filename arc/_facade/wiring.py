@@ -25,7 +25,7 @@ class Parts:
         self.models = Gateway(settings)
         self.masker = Masker.for_settings(settings)
         self.store = open_store(settings.store, settings.workspace)
-        self._index = open_index(self.store)
+        self._index = open_index(self.store, settings.index, settings.embedder)
         store_folder = self.store.folder if isinstance(self.store, SQLiteStore) else None
         self._workspace = Workspace(settings.workspace, settings.output_dir, store_folder)
         self._overflow = Overflow()
@@ -47,7 +47,8 @@ class Parts:
         return self._memories[scope]
 
     async def services(self, scope: str) -> Services:
-        """Raises ConfigError if a sandbox that was asked for cannot start."""
+        """Raises ConfigError if a sandbox or an index that was asked for cannot start."""
+        await self._index.check()
         backend = None if self.settings.tool_provider else await self.sandbox.backend()
         return Services(
             settings=self.settings,
