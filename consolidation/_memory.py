@@ -1,6 +1,9 @@
 """`arc.memory`: one scope's memory, as its user sees it."""
 
+import asyncio
+import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from arc._core.errors import ConfigError
@@ -9,7 +12,11 @@ from arc._core.records import Episode, Hit, HitKind, LongTermMemory
 from arc._core.repository import Repository
 from arc._core.text import did_you_mean, well_formed
 from arc.consolidation._consolidator import ConsolidationReport, Consolidator
+from arc.consolidation._control.forget import Forgetting
 from arc.consolidation._control.ingest import IngestReport, ingest
+from arc.consolidation._control.receipt import Receipt
+from arc.consolidation._control.revise import correct, restore
+from arc.consolidation._control.why import Provenance, why
 from arc.consolidation._fold import masked
 from arc.consolidation._long_term import keep_note
 from arc.consolidation._memo import failure_of
@@ -17,7 +24,7 @@ from arc.consolidation._recall import KINDS
 
 
 class Memory:
-    """Search what earlier tasks found, add to it, and wait for consolidation."""
+    """Search what earlier tasks found, add to it, trace it, correct it and forget it."""
 
     def __init__(
         self,
@@ -25,7 +32,9 @@ class Memory:
         index: SearchIndex,
         mask: Callable[[str], str],
         consolidator: Consolidator | None = None,
+        workspace: Path | None = None,
     ) -> None:
+        self._workspace = workspace
         self._repository = repository
         self._index = index
         self._mask = mask
@@ -33,10 +42,9 @@ class Memory:
 
     async def search(
         self, query: str, limit: int = 10, kinds: Sequence[HitKind] | None = None
-    ) -> list[Hit]:
+    ) -> builtins.list[Hit]:
         """The best matches among memories, memos and episodes, or among the given `kinds`."""
-        if not isinstance(limit, int) or limit < 1:
-            raise ConfigError(f"limit must be a whole number of 1 or more, not {limit!r}.")
+        _check_limit(limit)
         repository, chosen = self._repository, _checked(kinds)
         if not chosen or not query.strip():
             return []
@@ -52,6 +60,49 @@ class Memory:
             for hit in hits
         ]
 
+    async def list(
+        self, limit: int | None = None, *, history: bool = False, category: str | None = None
+    ) -> builtins.list[LongTermMemory]:
+        """Long-term memories, newest first. `history` adds those superseded or retired."""
+        if limit is not None:
+            _check_limit(limit)
+        table = self._repository.memories
+        key = ("category", category) if category else None if history else ("active", "True")
+        most = None if category else limit
+        rows = await table.store.find(table.scope, table.kind, key, limit=most, reverse=True)
+        memories = await asyncio.to_thread(lambda: [table.parse(row) for row in rows])
+        return [memory for memory in memories if history or memory.active][:limit]
+
+    async def why(self, id: str) -> Provenance:
+        """The memos, episodes and tool output behind a memory, a memo or an episode."""
+        return await why(self._repository, id, self._mask)
+
+    async def correct(self, id: str, text: str) -> LongTermMemory:
+        """Supersede a memory, which stays in history. Returns the new one."""
+        return await correct(self._repository, id, text, self._mask)
+
+    async def restore(self, id: str) -> LongTermMemory:
+        """Make a superseded or retired memory active again. What superseded it stays active."""
+        return await restore(self._repository, id)
+
+    async def forget(
+        self,
+        id: str | None = None,
+        *,
+        text: str | None = None,
+        everything: bool = False,
+        dry_run: bool = False,
+    ) -> Receipt:
+        """Erase an item, a literal text or the whole scope, for good.
+
+        An `id` that no item has, and that is not shaped like one of Arc's, is taken as text.
+        """
+        given = [each for each in (id, text) if each is not None]
+        if len(given) + (everything is True) != 1 or not all(isinstance(g, str) for g in given):
+            raise ConfigError("Say what to forget: one of an id, a text, or everything.")
+        forgetting = Forgetting(self._repository, self._index, self._workspace, id, text)
+        return await (forgetting.preview() if dry_run else forgetting.run())
+
     async def ingest(self, episodes: Iterable[Episode | Mapping[str, Any]]) -> IngestReport:
         """Store episodes made elsewhere, and queue them for `consolidate`. Safe to repeat."""
         return await ingest(self._repository, episodes, self._mask)
@@ -63,6 +114,11 @@ class Memory:
     async def consolidate(self) -> ConsolidationReport:
         """Run every pending job that can run, and wait for it and for any in progress."""
         return await self._consolidator.flush()
+
+
+def _check_limit(limit: int) -> None:
+    if not isinstance(limit, int) or limit < 1:
+        raise ConfigError(f"limit must be a whole number of 1 or more, not {limit!r}.")
 
 
 def _checked(kinds: Sequence[HitKind] | None) -> Sequence[HitKind]:

@@ -1,14 +1,17 @@
 """Choosing what a task is reminded of, and wording it for a model."""
 
+import asyncio
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from pathlib import Path
 
 from arc._core.memory import Notes, SearchIndex
 from arc._core.records import Episode, HitKind, LongTermMemory, SessionMemo
 from arc._core.repository import Repository
 from arc._core.text import CHARS_PER_TOKEN, one_line, well_formed
+from arc.consolidation._control.freshness import staleness
 from arc.consolidation._excerpt import excerpt
 from arc.consolidation._fold import masked
 from arc.consolidation._long_term import keep_note
@@ -20,6 +23,9 @@ _CANDIDATES = 24
 _SOURCES_SHOWN = 3
 _NOTE_CHARS = 600  # a note may always take this much, or a quarter of the budget
 _LEAST_CHARS = 60
+_THREAD_SHARE = 4  # a thread gets a quarter of the orchestrator's budget
+_MEMO_EPISODES_CHECKED = 20
+_TASKS_TRACKED = 1_000
 
 _OPENING = (
     "<recalled_notes>\n"
@@ -37,6 +43,9 @@ class _Note:
     text: str
     source_ids: Sequence[str]
     origin: str = ""  # said when there are no ids to cite
+    task_id: str = ""
+    file_hashes: Mapping[str, str] = field(default_factory=dict)
+    warning: str = ""
 
     @property
     def header(self) -> str:
@@ -44,7 +53,8 @@ class _Note:
         if (more := len(self.source_ids) - _SOURCES_SHOWN) > 0:
             sources += f" and {more} more"
         origin = f"from {sources}" if sources else self.origin
-        return _inert(one_line(f"- {self.kind} {self.id}, {self.at:%Y-%m-%d}, {origin}", 400))
+        header = one_line(f"- {self.kind} {self.id}, {self.at:%Y-%m-%d}, {origin}", 400)
+        return _inert(f"{header}; {self.warning}" if self.warning else header)
 
 
 class _Shown:
@@ -76,25 +86,84 @@ class Recall:
     """One scope's memory, as a running task uses it."""
 
     def __init__(
-        self, repository: Repository, index: SearchIndex, mask: Callable[[str], str]
+        self,
+        repository: Repository,
+        index: SearchIndex,
+        mask: Callable[[str], str],
+        workspace: Path | None = None,
     ) -> None:
         self._repository = repository
         self._index = index
         self._mask = mask
+        self._workspace = workspace
+        self._starts_empty: set[str] = set()  # ids of tasks that no earlier work precedes
 
     async def notes(self, query: str, tokens: int, skip_ids: Sequence[str] = ()) -> Notes:
-        budget = tokens * CHARS_PER_TOKEN
-        room = budget - len(_OPENING) - len(_CLOSING)
-        if room < _LEAST_CHARS or not query.strip():
+        if _room(tokens) < _LEAST_CHARS or not query.strip():
             return Notes("", [])
-        skipped, wanted, shown = set(skip_ids), terms(query), _Shown()
+        candidates = await self._candidates(query, _CANDIDATES + min(len(skip_ids), 100))
+        return await self._worded(candidates, terms(query), tokens, set(skip_ids), _Shown())
+
+    async def thread_notes(
+        self, action: str, tokens: int, task_id: str, context: Sequence[Episode]
+    ) -> Notes:
+        tokens //= _THREAD_SHARE
+        if _room(tokens) < _LEAST_CHARS or not await self._has_earlier_work(task_id):
+            return Notes("", [])
+        wanted, given, shown = terms(action), {episode.id for episode in context}, _Shown()
+        for note in map(_episode_note, context):
+            shown.add(replace(note, origin=""), note.text.splitlines())
+        candidates = [
+            note
+            for note in await self._candidates(action, _CANDIDATES)
+            if note.task_id != task_id  # only the orchestrator passes results between threads
+            and given.isdisjoint([note.id, *note.source_ids])
+            and wanted & terms(f"{note.text} {note.origin if note.kind == 'episode' else ''}")
+        ]
+        return await self._worded(candidates, wanted, tokens, set(), shown)
+
+    async def keep(self, text: str, *, task_id: str, session_id: str) -> LongTermMemory:
+        memory = await keep_note(
+            self._repository, text, self._mask, task_id=task_id, session_id=session_id
+        )
+        self._starts_empty.clear()
+        return memory
+
+    async def _has_earlier_work(self, task_id: str) -> bool:
+        """Spares a first task's threads, which may be thousands, from searching each other."""
+        if task_id in self._starts_empty:
+            return False
+        repository = self._repository
+        store, scope, episodes = repository.store, repository.scope, repository.episodes
+        if await store.find(scope, repository.memories.kind, limit=1):
+            return True
+        oldest = await store.find(scope, episodes.kind, limit=1)
+        if oldest and episodes.parse(oldest[0]).task_id != task_id:
+            return True
+        if len(self._starts_empty) >= _TASKS_TRACKED:
+            self._starts_empty.clear()
+        self._starts_empty.add(task_id)
+        return False
+
+    async def _worded(
+        self,
+        candidates: Sequence[_Note],
+        wanted: frozenset[str],
+        tokens: int,
+        skipped: set[str],
+        shown: _Shown,
+    ) -> Notes:
+        budget, room = tokens * CHARS_PER_TOKEN, _room(tokens)
         entries: dict[str, str] = {}
-        for note in await self._candidates(query, _CANDIDATES + min(len(skipped), 100)):
+        for note in candidates:
             lines = shown.new_lines(note)
             if note.id in skipped:
                 if note.kind == "memory":  # the model has it, so its sources need not repeat it
                     shown.add(note, lines)
                 continue
+            if not lines or room - len(note.header) <= _LEAST_CHARS:
+                continue
+            note = replace(note, warning=await self._staleness(note))
             space = min(room - len(note.header) - 1, max(budget // 4, _NOTE_CHARS))
             # Indented, so that a note's text cannot pass for another note's header.
             body = [f"  {_inert(line)}" for line in lines]
@@ -107,10 +176,18 @@ class Recall:
             return Notes("", [])
         return Notes("".join([_OPENING, *entries.values(), _CLOSING]), list(entries))
 
-    async def keep(self, text: str, *, task_id: str, session_id: str) -> LongTermMemory:
-        return await keep_note(
-            self._repository, text, self._mask, task_id=task_id, session_id=session_id
-        )
+    async def _staleness(self, note: _Note) -> str:
+        if self._workspace is None:
+            return ""
+        hashes = note.file_hashes
+        if note.kind == "memo":
+            latest = note.source_ids[-_MEMO_EPISODES_CHECKED:]
+            episodes = await self._repository.episodes.get_many(latest)
+            episodes.sort(key=lambda episode: episode.created_at)
+            hashes = {path: sha256 for e in episodes for path, sha256 in e.file_hashes.items()}
+        if not hashes:
+            return ""
+        return await asyncio.to_thread(staleness, self._workspace, hashes, note.at)
 
     async def _candidates(self, query: str, limit: int) -> list[_Note]:
         """Read from the store, which knows more than the index: status, sources and history."""
@@ -123,28 +200,51 @@ class Recall:
         memos = await repository.memos.get_many(ids["memo"])
         episodes = await repository.episodes.get_many(ids["episode"])
         return [
-            *(_memory_note(memory, mask) for memory in memories if not memory.superseded_by),
+            *(_memory_note(memory, mask) for memory in memories if memory.active),
             *(_memo_note(memo, mask) for memo in memos),
             *(_episode_note(masked(episode, mask)) for episode in episodes),
         ]
 
 
+def _room(tokens: int) -> int:
+    return tokens * CHARS_PER_TOKEN - len(_OPENING) - len(_CLOSING)
+
+
 def _memory_note(memory: LongTermMemory, mask: Callable[[str], str]) -> _Note:
     sources = [*memory.source_episode_ids, *memory.source_memo_ids]
     text = mask(memory.content)
-    return _Note("memory", memory.id, memory.updated_at, text, sources, "added directly")
+    return _Note(
+        "memory",
+        memory.id,
+        memory.updated_at,
+        text,
+        sources,
+        "added directly",
+        file_hashes=memory.file_hashes,
+    )
 
 
 def _memo_note(memo: SessionMemo, mask: Callable[[str], str]) -> _Note:
     origin = f"from task {memo.task_id or 'unknown'}"
     text = mask(memo.content)
-    return _Note("memo", memo.id, memo.created_at, text, memo.source_episode_ids, origin)
+    return _Note(
+        "memo", memo.id, memo.created_at, text, memo.source_episode_ids, origin, memo.task_id
+    )
 
 
 def _episode_note(episode: Episode) -> _Note:
     text = episode.summary if episode.success else failure_of(episode)
     origin = f'action "{one_line(episode.action, 160)}"' if episode.action else "no action recorded"
-    return _Note("episode", episode.id, episode.created_at, text, [], origin)
+    return _Note(
+        "episode",
+        episode.id,
+        episode.created_at,
+        text,
+        [],
+        origin,
+        episode.task_id,
+        episode.file_hashes,
+    )
 
 
 def _identity(note: _Note, line: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from arc._core.records import Forgotten
 from arc._core.repository import Repository
+from arc.consolidation._control.eraser import MARKER, folded
 from arc.consolidation._statements import sentences
 from arc.consolidation._wording import fingerprint
 
@@ -33,8 +34,8 @@ async def forgotten_ids(repository: Repository, ids: Sequence[str]) -> set[str]:
 
 def mark_text(text: str) -> Forgotten:
     """Stands for every statement that contains the text."""
-    salt, folded = secrets.token_hex(16), _folded(text)
-    return Forgotten(salt=salt, digests=[_digest(salt, folded)], length=len(folded))
+    salt, key = secrets.token_hex(16), folded(text)
+    return Forgotten(salt=salt, digests=[_digest(salt, key)], length=len(key))
 
 
 def mark_items(ids: Iterable[str], statements: Iterable[str]) -> Forgotten:
@@ -44,21 +45,19 @@ def mark_items(ids: Iterable[str], statements: Iterable[str]) -> Forgotten:
 
 
 def _is_forgotten(text: str, marks: Sequence[Forgotten]) -> bool:
-    folded = _folded(text)
+    if MARKER in text:
+        return True
+    whole = folded(text)
     parts = [text, *(sentence for line in text.splitlines() for sentence in sentences(line))]
     statements = set(map(fingerprint, parts))
     for mark in marks:
-        stretches = (folded[at : at + mark.length] for at in range(len(folded) - mark.length + 1))
+        stretches = (whole[at : at + mark.length] for at in range(len(whole) - mark.length + 1))
         digests = set(mark.digests)
         if any(
             _digest(mark.salt, k) in digests for k in (stretches if mark.length else statements)
         ):
             return True
     return False
-
-
-def _folded(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def _id_key(record_id: str) -> str:

@@ -1,0 +1,184 @@
+"""Bringing an export into a scope, in one transaction."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json, to_json
+
+from arc._core.errors import ConfigError
+from arc._core.records import FORMAT_VERSION, EpisodeTrace
+from arc._core.repository import Repository, bill_log, session_log, thread_log
+from arc._core.store import Append, ExpireLog, Write
+from arc._core.text import did_you_mean
+from arc._core.transcript import Entry, Transcript
+from arc._core.usage import Charge
+from arc._facade.export import key_of, masked_journal, masked_records
+from arc._tools.secrets import Masker
+from arc.consolidation._control.forgotten import forgotten_ids
+
+T = TypeVar("T")
+
+
+class ImportReport(BaseModel):
+    """Counts by the export's keys. What the scope already has, or has forgotten, is `skipped`."""
+
+    imported: dict[str, int]
+    skipped: dict[str, int]
+
+
+class _Log(BaseModel):
+    name: str
+    expires: float | None = None
+    entries: list[Entry]
+
+
+@dataclass
+class _Export:
+    records: dict[str, list[Any]]  # by table name
+    traces: list[EpisodeTrace]
+    logs: list[_Log]
+
+
+async def import_scope(repository: Repository, data: object, masker: Masker) -> ImportReport:
+    export = await asyncio.to_thread(_checked, repository, data, masker)
+    ids = [record.id for records in export.records.values() for record in records]
+    merge = _Merge(repository, await forgotten_ids(repository, ids))
+    for name in sorted(export.records, key=lambda name: name == "jobs"):
+        await merge.add_records(name, export.records[name])
+    await merge.add_logs(export.logs, export.traces)
+    await repository.commit(merge.writes)
+    return ImportReport(imported=+merge.imported, skipped=+merge.skipped)
+
+
+@dataclass
+class _Merge:
+    repository: Repository
+    forgotten: set[str]
+    writes: list[Write] = field(default_factory=list)
+    imported: Counter[str] = field(default_factory=Counter)
+    skipped: Counter[str] = field(default_factory=Counter)
+    changed_task_ids: set[str] = field(default_factory=set)
+
+    async def add_records(self, name: str, records: list[Any]) -> None:
+        """A stored record gives way only to a later state of itself."""
+        table = self.repository.tables[name]
+        by_id = {record.id: record for record in records}
+        rows = {row.id: row for row in await table.store.get(table.scope, table.kind, list(by_id))}
+
+        def merge() -> None:
+            for record in by_id.values():
+                if row := rows.get(record.id):
+                    is_wanted = _is_later(record, table.parse(row))
+                elif name == "jobs":  # or a repeated import would queue finished work again
+                    is_wanted = record.task_id in self.changed_task_ids
+                else:
+                    is_wanted = record.id not in self.forgotten
+                put = [table.put(record, row.revision if row else 0)] if is_wanted else []
+                self._add(key_of(name), list(put))
+                if put and name in ("tasks", "episodes"):
+                    self.changed_task_ids.add(getattr(record, "task_id", record.id))
+
+        await asyncio.to_thread(merge)
+
+    async def add_logs(self, logs: list[_Log], traces: list[EpisodeTrace]) -> None:
+        """A stored log is only ever continued."""
+        repository = self.repository
+        existing = await repository.store.logs(repository.scope)
+        gone = set(map(thread_log, self.forgotten))
+        for log in {log.name: log for log in logs}.values():
+            stored = await repository.entries(log.name) if log.name in existing else []
+            continues = log.name not in gone and log.entries[: len(stored)] == stored
+            rest = log.entries[len(stored) :] if continues else []
+            writes: list[Write] = [Append(log.name, to_json(entry)) for entry in rest]
+            if writes and log.expires is not None:
+                writes.append(ExpireLog(log.name, log.expires))
+            self._add("logs", writes)
+        whole = {log.name for log in logs}
+        for trace in traces:
+            if (name := thread_log(trace.episode_id)) not in whole:
+                is_new = name not in existing and name not in gone
+                self._add("traces", repository.put_trace(trace) if is_new else [])
+
+    def _add(self, key: str, writes: list[Write]) -> None:
+        self.writes += writes
+        (self.imported if writes else self.skipped)[key] += 1
+
+
+def _is_later(record: Any, stored: Any) -> bool:
+    if getattr(stored, "valid_to", True) is None and record.valid_to:
+        return bool(record.valid_to >= stored.updated_at)  # it has since been superseded
+    return hasattr(record, "updated_at") and bool(record.updated_at > stored.updated_at)
+
+
+def _checked(repository: Repository, data: object, masker: Masker) -> _Export:
+    if not isinstance(data, Mapping) or "episodes" not in data:
+        raise _refusal("it is not an object with `episodes`, as `arc export` prints")
+    version = data.get("format_version", FORMAT_VERSION)
+    if not isinstance(version, int) or version < 1:
+        raise _refusal("its format_version is not a whole number of 1 or more")
+    if version > FORMAT_VERSION:
+        raise _refusal(
+            f"it has format {version}, and this Arc reads up to {FORMAT_VERSION}. Upgrade Arc"
+        )
+    keys = {"format_version", "exported_at", "traces", "logs", *map(key_of, repository.tables)}
+    for key in data.keys() - keys:
+        raise _refusal(f"it has an unknown key {key!r}.{did_you_mean(str(key), keys)}")
+
+    def records(name: str) -> list[Any]:
+        def parse(item: Any) -> Any:
+            [masked] = masked_records(name, [item], masker)
+            record = repository.tables[name].record_type.model_validate(masked)
+            if "id" not in item:
+                raise ValueError("it has no id")
+            return record
+
+        return _each(data, key_of(name), parse)
+
+    return _Export(
+        {name: records(name) for name in repository.tables},
+        _each(data, "traces", lambda item: _trace(item, masker)),
+        _each(data, "logs", lambda item: _log(item, masker)),
+    )
+
+
+def _each(data: Mapping[Any, Any], key: str, parse: Callable[[Any], T]) -> list[T]:
+    items, parsed = data.get(key, []), []
+    if not isinstance(items, list):
+        raise _refusal(f"its `{key}` is not a list")
+    for position, item in enumerate(items):
+        try:
+            parsed.append(parse(from_json(to_json(item))))
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, [f"{key}[{position}]", *first["loc"]]))
+            raise _refusal(f"{place}: {first['msg']}") from None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise _refusal(f"{key}[{position}] is damaged: {cause}") from None
+    return parsed
+
+
+def _trace(item: Any, masker: Masker) -> EpisodeTrace:
+    trace = EpisodeTrace.model_validate(item)
+    [history] = masked_journal([{"type": "history", "messages": trace.messages}], masker)
+    Transcript.of([history])
+    return trace.model_copy(update={"messages": history["messages"]})
+
+
+def _log(item: Any, masker: Masker) -> _Log:
+    log = _Log.model_validate(item)
+    log.entries = masked_journal(log.entries, masker)
+    if log.name.startswith(bill_log("")):
+        for entry in log.entries:
+            Charge.model_validate(entry)
+    elif log.name.startswith((session_log(""), thread_log(""))):
+        Transcript.of(log.entries)
+    return log
+
+
+def _refusal(cause: str) -> ConfigError:
+    return ConfigError(f"Nothing was imported: {cause}{'' if cause[-1] in '.?' else '.'}")

@@ -1,0 +1,183 @@
+"""The writes that forget a subject. Nothing here writes."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from arc._core.records import Assignment, Episode, LongTermMemory, Record, SessionMemo, Task, now
+from arc._core.repository import Repository, Table, session_log, thread_log
+from arc._core.store import Append, DropLog, ExpireLog, Row, Write
+from arc.consolidation._control.eraser import MARKER, Eraser
+from arc.consolidation._control.rewriting import erased_journal, erased_record
+from arc.consolidation._control.subject import Subject
+
+_ROWS_AT_ONCE = 2_000
+
+
+@dataclass
+class Plan:
+    writes: list[Write] = field(default_factory=list)
+    removed: Counter[str] = field(default_factory=Counter)
+    rewritten: Counter[str] = field(default_factory=Counter)
+    items: list[tuple[str, Record]] = field(default_factory=list)  # removed, with their kinds
+    session_ids: set[str] = field(default_factory=set)  # where no task may run meanwhile
+    telling_ids: set[str] = field(default_factory=set)  # ids that hold the text
+    files: set[str] = field(default_factory=set)  # that the affected episodes touched
+
+
+async def plan_clearing(repository: Repository) -> Plan:
+    plan = Plan(session_ids={task.session_id for task in await repository.tasks.all()})
+    for name, table in repository.tables.items():
+        async for rows in _rows(table):
+            plan.writes += [table.remove(row.id) for row in rows]
+            plan.removed["fingerprints" if table is repository.forgotten else name] += len(rows)
+    for log in await repository.store.logs(repository.scope):
+        plan.writes.append(DropLog(log))
+        plan.removed["logs"] += 1
+    return plan
+
+
+async def plan_forgetting(repository: Repository, subject: Subject) -> Plan:
+    planner = _Planner(subject, await repository.tasks.all(), await repository.memories.all())
+    await asyncio.to_thread(planner.choose_memories)
+    for name, table in repository.tables.items():
+        if table is not repository.forgotten:
+            async for rows in _rows(table):
+                await asyncio.to_thread(planner.add_rows, name, table, rows)
+    for log, expiry in (await repository.store.logs(repository.scope)).items():
+        entries = await repository.store.read(repository.scope, log)
+        await asyncio.to_thread(planner.add_log, log, entries, expiry)
+    return planner.plan
+
+
+async def _rows(table: Table[Any]) -> AsyncIterator[list[Row]]:
+    """In batches, so that memory does not grow with the scope."""
+    after, seen = 0, set[str]()
+    while rows := await table.store.changes(table.scope, [table.kind], after, _ROWS_AT_ONCE):
+        after = rows[-1].revision
+        yield [row for row in rows if row.data is not None and row.id not in seen]
+        seen.update(row.id for row in rows)
+
+
+class _Planner:
+    def __init__(
+        self, subject: Subject, tasks: Sequence[Task], memories: Sequence[LongTermMemory]
+    ) -> None:
+        self.plan = Plan()
+        self._subject = subject
+        self._tasks = {task.id: task for task in tasks}
+        self._memories = memories
+        self._gone = set(subject.gone_ids)
+        self._related = [record_id.encode() for record_id in subject.related_ids]
+        whole_words = not subject.is_literal
+        self._everywhere = Eraser(subject.everywhere, whole_words=whole_words)
+        self._nearby = Eraser([*subject.everywhere, *subject.nearby], whole_words=whole_words)
+        self._task_of_log = {session_log(task.session_id): task.id for task in tasks}
+
+    def choose_memories(self) -> None:
+        """A memory is one statement, so it goes whole."""
+        self._gone.update(m.id for m in self._memories if self._everywhere.finds(m.content))
+
+    def add_rows(self, name: str, table: Table[Any], rows: Sequence[Row]) -> None:
+        for row in rows:
+            record = table.parse(row)
+            task_id = record.id if isinstance(record, Task) else getattr(record, "task_id", "")
+            if isinstance(record, Assignment):
+                self._task_of_log[thread_log(record.id)] = task_id
+            changed = self._changed(record, row.data or b"")
+            if changed and self._subject.is_literal:
+                ids = (record.id, getattr(record, "session_id", ""))
+                self.plan.telling_ids.update(filter(self._everywhere.finds, ids))
+            if changed is None:
+                self.plan.writes.append(table.remove(record.id))
+                self.plan.removed[name] += 1
+                self.plan.items.append((table.kind, record))
+            elif changed != record:
+                self.plan.writes.append(table.put(changed, row.revision))
+                self.plan.rewritten[name] += 1
+            else:
+                continue
+            self._touch(task_id)
+            if isinstance(record, Episode):
+                self.plan.files.update(record.files_read, record.files_modified)
+
+    def add_log(self, log: str, stored: Sequence[bytes], expiry: float | None) -> None:
+        owner = log.partition(":")[2]
+        if log == thread_log(owner) and owner in self._gone:
+            self.plan.writes.append(DropLog(log))
+            self.plan.removed["logs"] += 1
+        else:
+            entries = [from_json(entry) for entry in stored]
+            erased = erased_journal(entries, self._nearby)
+            if erased is not entries and not self._is_related_log(log, owner, stored):
+                erased = erased_journal(entries, self._everywhere)
+            if erased is entries:
+                return
+            self.plan.writes += [DropLog(log), *(Append(log, to_json(e)) for e in erased)]
+            self.plan.writes += [] if expiry is None else [ExpireLog(log, expiry)]
+            self.plan.rewritten["logs"] += 1
+        self._touch(self._task_of_log.get(log, ""))
+
+    def _changed(self, record: Record, data: bytes) -> Record | None:
+        """The record as it will be, or None if it goes."""
+        if record.id in self._gone:
+            return self._stand_in(record)
+        if isinstance(record, LongTermMemory):
+            return self._surviving(record)
+        erased = erased_record(record, self._nearby)
+        is_related_task = isinstance(record, Task) and record.id in self._subject.task_ids
+        if erased is not record and not (is_related_task or self._cites_related(data)):
+            erased = erased_record(record, self._everywhere)
+        if isinstance(erased, SessionMemo):
+            if erased is not record and not erased.content.replace(MARKER, "").strip(" .!。-\n"):
+                return None
+            sources = [i for i in erased.source_episode_ids if i not in self._gone]
+            return erased.model_copy(update={"source_episode_ids": sources})
+        return erased
+
+    def _stand_in(self, record: Record) -> Record | None:
+        """A task that can resume must still find its thread done, or it would run it again."""
+        if not isinstance(record, Episode | Assignment):
+            return None
+        task = self._tasks.get(record.task_id)
+        if task is None or task.status not in ("running", "paused"):
+            return None
+        if isinstance(record, Assignment):
+            return record.model_copy(update={"action": MARKER})
+        kept = {"id", "scope", "created_at", "task_id", "session_id", "index", "status", "usage"}
+        return Episode(**record.model_dump(include=kept), summary=MARKER)
+
+    def _surviving(self, memory: LongTermMemory) -> LongTermMemory:
+        withdrawn = self._subject.withdrawn_ids
+        memos = [i for i in memory.source_memo_ids if i not in self._gone]
+        episodes = [i for i in memory.source_episode_ids if i not in withdrawn]
+        changes: dict[str, Any] = {"source_memo_ids": memos, "source_episode_ids": episodes}
+        if lost := len(memory.source_episode_ids) - len(episodes):
+            # The excerpt does not say which episode it came from.
+            changes |= {"support": max(memory.support - lost, 1), "excerpt": ""}
+        elif memory.excerpt and self._subject.related_ids.intersection(episodes):
+            changes["excerpt"] = self._nearby.erase(memory.excerpt)
+        if memory.superseded_by in self._gone:
+            reason = "Superseded by a memory that was later forgotten."
+            changes |= {"superseded_by": None, "valid_to": memory.valid_to or now()}
+            changes["reason"] = reason
+        return erased_record(memory.model_copy(update=changes), self._everywhere)
+
+    def _is_related_log(self, log: str, owner: str, stored: Sequence[bytes]) -> bool:
+        sessions = (self._tasks[i].session_id for i in self._subject.task_ids if i in self._tasks)
+        return (
+            owner in self._subject.related_ids
+            or log in map(session_log, sessions)
+            or any(map(self._cites_related, stored))
+        )
+
+    def _cites_related(self, data: bytes) -> bool:
+        return any(b'"%s"' % i in data or b" %s:" % i in data for i in self._related)
+
+    def _touch(self, task_id: str) -> None:
+        if task := self._tasks.get(task_id):
+            self.plan.session_ids.add(task.session_id)

@@ -1,0 +1,62 @@
+"""A person's changes to one memory: correcting it, and bringing it back."""
+
+from collections.abc import Callable
+
+from arc._core.errors import ConfigError
+from arc._core.records import LongTermMemory, now
+from arc._core.repository import Repository
+from arc._core.text import derived_id, well_formed
+from arc.consolidation._control.lookup import find_item
+from arc.consolidation._long_term import NOTE_CHARS
+from arc.consolidation._wording import fingerprint
+
+_ACTIVE = {"valid_to": None, "superseded_by": None, "reason": None}
+
+
+async def correct(
+    repository: Repository, memory_id: str, text: str, mask: Callable[[str], str]
+) -> LongTermMemory:
+    if not isinstance(text, str) or not text.strip() or len(text) > NOTE_CHARS:
+        raise ConfigError(f"A correction must be a text of 1 to {NOTE_CHARS:,} characters.")
+    table, content, at = repository.memories, mask(well_formed(text)).strip(), now()
+    old, revision = await _memory(repository, memory_id)
+    if old.superseded_by:
+        successor = await table.get(old.superseded_by)
+        if successor and successor.active and successor.content == content:
+            return successor
+        raise ConfigError(f"{old.id} was superseded by {old.superseded_by}: correct that one.")
+    if old.active and old.content == content:
+        return old
+    new_id = derived_id("mem", fingerprint(content))
+    if new_id == old.id:  # only the spelling differs
+        new_id = derived_id("mem", old.id, content)
+    rows = await repository.store.get(repository.scope, table.kind, [new_id])
+    known = table.parse(rows[0]) if rows else LongTermMemory(id=new_id, scope=old.scope, content="")
+    stated = {"content": content, "category": "note", "valid_from": at, "updated_at": at}
+    new = known.model_copy(update={**_ACTIVE, **stated, "file_hashes": {}})
+    ended = {"superseded_by": new_id, "valid_to": at, "reason": "Corrected by a person."}
+    await repository.commit(
+        [
+            table.put(old.model_copy(update={**ended, "updated_at": at}), revision),
+            table.put(new, rows[0].revision if rows else 0),
+        ]
+    )
+    return new
+
+
+async def restore(repository: Repository, memory_id: str) -> LongTermMemory:
+    memory, revision = await _memory(repository, memory_id)
+    if not memory.active:
+        memory = memory.model_copy(update={**_ACTIVE, "updated_at": now()})
+        await repository.commit([repository.memories.put(memory, revision)])
+    return memory
+
+
+async def _memory(repository: Repository, memory_id: str) -> tuple[LongTermMemory, int]:
+    for row in await repository.store.get(repository.scope, repository.memories.kind, [memory_id]):
+        return repository.memories.parse(row), row.revision
+    await find_item(repository, memory_id)
+    raise ConfigError(
+        f"{memory_id} records what happened, so it can be forgotten but not changed. "
+        "Give the id of a long-term memory."
+    )

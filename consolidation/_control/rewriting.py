@@ -1,0 +1,85 @@
+"""Erasing text from a record or a journal, and leaving what gives it its structure."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from pydantic_core import from_json, to_json
+
+from arc._core.records import Record
+from arc._core.transcript import Entry
+from arc.consolidation._control.eraser import Eraser
+
+R = TypeVar("R", bound=Record)
+
+_FIXED = frozenset(
+    {"id", "scope", "superseded_by", "recalled", "payer", "prompt_hash", "sha256", "category"}
+    | {"type", "role", "status", "stop_reason", "notice", "name", "model", "tier", "tools"}
+    | {"sandbox", "skill", "skills", "signature", "data", "media_type", "cache_control"}
+)
+_FREE = ("input", "output", "finish")  # of any shape, so their keys are text too
+_BY_PATH = ("hashes", "file_hashes")
+_THINKING = ("thinking", "redacted_thinking")
+
+
+def erased_record(record: R, eraser: Eraser) -> R:
+    """The record itself, if it holds nothing to erase."""
+    fields = record.model_dump()
+    erased = _erased(fields, eraser)
+    if erased == fields:
+        return record
+    declared = type(record).model_fields.items()
+    choices = {name: fields[name] for name, f in declared if "Literal[" in repr(f.annotation)}
+    return record.model_validate(erased | choices)
+
+
+def erased_journal(entries: list[Entry], eraser: Eraser) -> list[Entry]:
+    erased = [_erased(entry, eraser) for entry in entries]
+    return entries if erased == entries else without_thinking(erased)
+
+
+def without_thinking(entries: Sequence[Entry]) -> list[Entry]:
+    """A thinking block is signed over all that precedes it, so it cannot survive a change."""
+    return [_unsigned(entry) for entry in entries]
+
+
+def _unsigned(holder: dict[str, Any]) -> dict[str, Any]:
+    if "messages" in holder:
+        messages = map(_unsigned, holder["messages"])
+        return {**holder, "messages": [message for message in messages if message["content"]]}
+    if isinstance(blocks := holder.get("content"), list):
+        return {**holder, "content": [b for b in blocks if b.get("type") not in _THINKING]}
+    return holder
+
+
+def _erased(value: Any, eraser: Eraser) -> Any:
+    if isinstance(value, str):
+        return eraser.erase(value)
+    if isinstance(value, list):
+        return [_erased(item, eraser) for item in value]
+    if isinstance(value, dict):
+        return {name: _erased_field(name, item, eraser) for name, item in value.items()}
+    return value
+
+
+def _erased_field(name: str, value: Any, eraser: Eraser) -> Any:
+    if not value or name in _FIXED or name.endswith(("_id", "_ids")):
+        return value
+    if name in _FREE:
+        return _erased_freely(value, eraser)
+    if name in _BY_PATH:
+        return {eraser.erase(path): sha256 for path, sha256 in value.items()}
+    if name == "artifacts" and isinstance(value, dict):
+        return {eraser.erase(path): _erased(item, eraser) for path, item in value.items()}
+    if name == "document":  # an answer in JSON, which must still parse
+        erased = _erased_freely(document := from_json(value), eraser)
+        return value if erased == document else to_json(erased).decode()
+    return _erased(value, eraser)
+
+
+def _erased_freely(value: Any, eraser: Eraser) -> Any:
+    if isinstance(value, list):
+        return [_erased_freely(item, eraser) for item in value]
+    if isinstance(value, dict):
+        return {eraser.erase(key): _erased_freely(item, eraser) for key, item in value.items()}
+    is_text = type(value) in (str, int, float)  # a phone number may be stored as a number
+    return eraser.erase(str(value)) if is_text and eraser.finds(str(value)) else value
