@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from arc._cli.commands import demo, doctor, records, run
+from arc._cli.commands import demo, doctor, memory, records, run
 
 app = typer.Typer(
     add_completion=False,
@@ -22,6 +22,9 @@ app = typer.Typer(
 )
 for command in (run.run, records.tasks, records.show, records.export, demo.demo, doctor.doctor):
     app.command()(command)
+app.command("import")(memory.import_)
+app.command()(memory.consolidate)
+app.add_typer(memory.app, name="memory")
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from arc._core.records import Hit, HitKind, LongTermMemory
+from arc._core.records import Episode, Hit, HitKind, LongTermMemory
 
 
 class SearchIndex(Protocol):
@@ -42,6 +42,11 @@ class Recollection(Protocol):
     """One scope's memory, as a running task uses it."""
 
     async def notes(self, query: str, tokens: int, skip_ids: Sequence[str] = ()) -> Notes: ...
+
+    async def thread_notes(
+        self, action: str, tokens: int, task_id: str, context: Sequence[Episode]
+    ) -> Notes:
+        """Within a share of `tokens`, and without its own task's episodes or what `context` says."""
 
     async def keep(self, text: str, *, task_id: str, session_id: str) -> LongTermMemory:
         """Store what the orchestrator asked to remember. Repeating it changes nothing."""

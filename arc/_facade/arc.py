@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from importlib import import_module
 from typing import Any, Self, Unpack
 
@@ -14,6 +14,7 @@ from arc._facade.arguments import RunOptions, checked_id, checked_request
 from arc._facade.blocking import run_blocking
 from arc._facade.doctor import Check, examine
 from arc._facade.export import export_scope
+from arc._facade.importing import ImportReport, import_scope
 from arc._facade.wiring import Parts
 from arc._orchestration.request import TaskRequest
 from arc._orchestration.results import as_it_stands, result_of
@@ -32,6 +33,10 @@ class Arc:
     @property
     def memory(self) -> Memory:
         return self._parts.memory(self.settings.scope).memory
+
+    def memory_of(self, scope: str) -> Memory:
+        """`memory`, for another scope of the same store."""
+        return self._parts.memory(checked_id("scope", scope) or self.settings.scope).memory
 
     async def run(self, prompt: str, **options: Unpack[RunOptions]) -> RunResult:
         """Do a task. Its failure is in the result; only wrong usage and store faults raise."""
@@ -102,9 +107,14 @@ class Arc:
         return trace
 
     async def export(self, scope: str | None = None) -> dict[str, Any]:
-        """A scope's tasks, episodes, traces, memos and memories, ready for `json.dump`."""
+        """All that a scope holds, with secrets masked, ready for `json.dump`."""
         repository = self._parts.repository(checked_id("scope", scope) or self.settings.scope)
         return await export_scope(repository, self._parts.masker)
+
+    async def import_(self, data: Mapping[str, Any], scope: str | None = None) -> ImportReport:
+        """Add what `export` gave to a scope, whole or not at all. Safe to repeat."""
+        repository = self._parts.repository(checked_id("scope", scope) or self.settings.scope)
+        return await import_scope(repository, data, self._parts.masker)
 
     async def sandbox_status(self) -> str:
         """One line that says which sandbox threads get, and why."""

@@ -37,6 +37,7 @@ def _observe(
     services, task, turn = running.services, running.task, conversation.transcript.turn
     masker, evidence, ending = services.masker, turn.evidence, turn.ending
     assert ending is not None
+    recalled_ids = running.session.transcript.recalled_ids + conversation.transcript.recalled_ids
     episode = Episode(
         id=assignment.id,
         scope=task.scope,
@@ -60,7 +61,7 @@ def _observe(
         usage=running.bill.usage.by_thread.get(assignment.id, Tokens()),
         duration_ms=round((ending["at"] - turn.began_at) * 1000),
         parent_episode_ids=assignment.context_episode_ids,
-        recalled_ids=list(dict.fromkeys(running.session.transcript.recalled_ids)),
+        recalled_ids=list(dict.fromkeys(recalled_ids)),
     )
     history = conversation.transcript.full_history
     return episode, [Message(m.role, masker.mask_json(m.content)) for m in history]

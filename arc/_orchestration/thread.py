@@ -103,11 +103,19 @@ class Thread:
         skills = [
             await asyncio.to_thread(instructions, s, context.sandboxed) for s in context.skills
         ]
+        services = self.running.services
+        notes = await services.memory.thread_notes(
+            self.assignment.action,
+            services.settings.recall_tokens,
+            self.running.task.id,
+            self.context_episodes,
+        )
         content = [
             *briefing.section("user_request", clip(self.running.task.prompt, _REQUEST_CHARS)),
             *briefing.section("workspace", await self.listing()),
             *briefing.section("environment", "\n".join(context.environment)),
             *(block for skill in skills for block in briefing.section("skill", skill)),
+            *([text_block(notes.text)] if notes.text else []),
             *briefing.context_episodes(self.context_episodes),
             *briefing.section("expected_files", "\n".join(self.assignment.expect_files)),
             text_block(self.assignment.action),
@@ -116,7 +124,7 @@ class Thread:
             "sandbox": self.running.services.sandbox if context.sandboxed else None,
             "skills": [skill.name for skill in context.skills],
         }
-        conversation.record("user", content=content, setting=setting)
+        conversation.record("user", content=content, setting=setting, recalled_ids=notes.ids)
 
     async def _judge(self, conversation: Conversation, report: str) -> None:
         turn = conversation.transcript.turn
