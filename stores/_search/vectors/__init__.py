@@ -34,7 +34,7 @@ class Vectors(Protocol):
         """Raise ConfigError if an index asked for by name cannot work. Does nothing for `auto`."""
 
     async def examine(self) -> str:
-        """Fetch and try the embedder and Chroma, and describe them. Raises ArcError if one fails."""
+        """Fetch and try the embedder and Chroma, and describe them, or raise ArcError."""
 
     async def purge(self, scope: str) -> None:
         """Remove the vectors of deleted and rewritten records now."""

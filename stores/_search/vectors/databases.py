@@ -6,6 +6,7 @@ process, which would keep a folder from being reopened and clash with the user's
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import secrets
 import shutil
@@ -110,7 +111,10 @@ class Embedded:
         try:
             with self._locked(), self._in_use, native_call():
                 self._notice_changes(writes)
-                return self._run_or_discard(work)
+                result = self._run_or_discard(work)
+                if writes:
+                    self._leave_mark()
+                return result
         except OSError as error:
             raise StoreError(
                 f"Cannot use {self.place}: {error.strerror or error}. "
@@ -133,16 +137,34 @@ class Embedded:
             self._chroma.close()
 
     def _notice_changes(self, writes: bool) -> None:
-        mark = self._mark.read_bytes() if self._mark.is_file() else None
-        if mark is None:
+        mark = self._mark.read_bytes() if self._mark.is_file() else b""
+        if mark != self._seen:
+            self._chroma.close()
+        if (writes or not self._chroma.is_open) and not mark.startswith(self._seal()):
             self._discard()
             self._folder.mkdir(mode=0o700)
-        elif mark != self._seen:
-            self._chroma.close()
-        if writes or mark is None:  # before the write, in case this process dies in it
-            mark = secrets.token_hex(16).encode()
-            self._mark.write_bytes(mark)
-        self._seen = mark
+            self._leave_mark()
+        elif writes:  # before the write too, in case this process dies in it
+            self._leave_mark()
+        else:
+            self._seen = mark
+
+    def _leave_mark(self) -> None:
+        self._seen = self._seal() + secrets.token_hex(16).encode()
+        with os.fdopen(os.open(self._mark, os.O_CREAT | os.O_WRONLY, 0o600), "wb") as file:
+            file.write(self._seen)  # never truncated, so a kill cannot leave it empty
+
+    def _seal(self) -> bytes:
+        """Chroma crashes the process on a damaged graph file, and ignores a missing one.
+
+        So the mark also stands for the sizes and times of the graphs that Chroma has saved.
+        """
+        digest = hashlib.sha256()
+        for saved in sorted(self._folder.glob("*/index_metadata.pickle")):
+            for path in (saved, *sorted(saved.parent.glob("*.bin"))):
+                status = path.stat()
+                digest.update(f"{path.name} {status.st_size} {status.st_mtime_ns}".encode())
+        return digest.hexdigest().encode()
 
     def _run_or_discard(self, work: Callable[["ServerAPI"], T]) -> T:
         try:
