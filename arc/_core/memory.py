@@ -46,7 +46,7 @@ class Recollection(Protocol):
     async def thread_notes(
         self, action: str, tokens: int, task_id: str, context: Sequence[Episode]
     ) -> Notes:
-        """Within a share of `tokens`, and without its own task's episodes or what `context` says."""
+        """Within a share of `tokens`, without its own task's episodes or what `context` says."""
 
     async def keep(self, text: str, *, task_id: str, session_id: str) -> LongTermMemory:
         """Store what the orchestrator asked to remember. Repeating it changes nothing."""
