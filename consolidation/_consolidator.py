@@ -4,40 +4,36 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
+from datetime import timedelta
 
-from pydantic import BaseModel
-
-from arc._core.errors import ConflictError, LeaseLostError, StoreError
+from arc._core.errors import ConflictError, LeaseLostError, StoreError, Suspended
 from arc._core.leases import holding, is_held, task_lease
-from arc._core.records import Job
+from arc._core.memory import SearchIndex
+from arc._core.models import Models
+from arc._core.records import Job, SessionMemo, now
 from arc._core.repository import Repository
 from arc._core.store import Lease, Row
 from arc._core.text import one_line
+from arc.consolidation._asking import Billing, FastTier, Postponed
 from arc.consolidation._fold import fold_task
+from arc.consolidation._learning import Learner, Plan
+from arc.consolidation._policies.model import ByFastTier
+from arc.consolidation._policies.protocol import Policy
+from arc.consolidation._policies.rules import Rules
+from arc.consolidation._report import ConsolidationReport, add_work
+
+__all__ = ["LEASE", "ConsolidationReport", "Consolidator"]
 
 LEASE = "consolidation"
 MAX_ATTEMPTS = 3
+CLOSING_SECONDS = 15.0
+_FIRST_RETRY = timedelta(minutes=1)
 _POLL_SECONDS = 0.05
+_REJECTIONS_KEPT = 1_000
 
 logger = logging.getLogger("arc")
-
-
-class ConsolidationReport(BaseModel):
-    """What a consolidation did, and what it left."""
-
-    episodes: int = 0
-    memos: int = 0
-    memories_added: int = 0
-    memories_reinforced: int = 0
-    pending: int = 0  # jobs that will be tried later
-    errors: list[str] = []
-
-    def _following(self, earlier: "ConsolidationReport") -> "ConsolidationReport":
-        counts = ("episodes", "memos", "memories_added", "memories_reinforced")
-        totals = {name: getattr(self, name) + getattr(earlier, name) for name in counts}
-        return self.model_copy(update=totals)
-
 
 _Drain = asyncio.Task[ConsolidationReport]
 
@@ -46,23 +42,63 @@ class Consolidator:
     """`patience` is how many seconds a drain waits for another process that is consolidating."""
 
     def __init__(
-        self, repository: Repository, mask: Callable[[str], str], patience: float = 10.0
+        self,
+        repository: Repository,
+        mask: Callable[[str], str],
+        patience: float = 10.0,
+        *,
+        index: SearchIndex | None = None,
+        policy: Policy | None = None,
+        models: Models | None = None,
+        billing: Billing | None = None,
+        max_memories: int = 10_000,
     ) -> None:
         self._repository = repository
         self._mask = mask
         self._patience = patience
+        self._policy = Rules() if policy is None else policy
+        self._fast_tier = FastTier(models, billing, mask)
+        self._learner = Learner(repository, index, mask, self._fast_tier, max_memories)
         self._drains: list[_Drain] = []
+        self._only_reading = True
+        self._retry_now: set[str] = set()  # failed jobs that need not wait for their time
+        self._rejected: deque[str] = deque(maxlen=_REJECTIONS_KEPT)
 
-    def wake(self) -> None:
-        """Run pending jobs in the background. With no running loop, they wait for the next call."""
+    def wake(self, *, only_reading: bool = False) -> None:
+        """Run pending jobs in the background. With no running loop, they wait for the next call.
+
+        While every caller is `only_reading`, no policy but the rules runs, so nothing is billed.
+        """
+        self._only_reading &= only_reading
         with contextlib.suppress(RuntimeError):
             self._schedule(asyncio.get_running_loop())
 
-    async def flush(self) -> ConsolidationReport:
-        """Wait for the drain in progress, and for every job that can run now."""
+    async def flush(self, *, retry_failed: bool = False) -> ConsolidationReport:
+        """Wait for the drain in progress, and give every job that can run one attempt now."""
+        self._only_reading = False
+        self._fast_tier.stop_resting()
+        with contextlib.suppress(StoreError):  # the drain meets the same fault, and reports it
+            failed = [job for job in await self._jobs() if job.error]
+            self._retry_now |= {j.id for j in failed if retry_failed or j.attempts < MAX_ATTEMPTS}
+        return await self._wait()
+
+    async def close(self) -> None:
+        """Finish what is due. What would keep the caller waiting on a model stays pending."""
+        self._fast_tier.end_within(CLOSING_SECONDS)
+        try:
+            await self._wait()
+        finally:
+            self._fast_tier.end_within(float("inf"))
+            self._only_reading = True
+
+    async def _wait(self) -> ConsolidationReport:
         report = ConsolidationReport()
         for drain in self._schedule(asyncio.get_running_loop()):
-            report = (await asyncio.shield(drain))._following(report)
+            latest = await asyncio.shield(drain)
+            add_work(report, latest)
+            report.pending, report.errors = latest.pending, latest.errors
+        report.rejected = list(self._rejected)  # those of drains that nobody waited for too
+        self._rejected.clear()
         return report
 
     def _schedule(self, loop: asyncio.AbstractEventLoop) -> list[_Drain]:
@@ -91,11 +127,13 @@ class Consolidator:
     async def _run_jobs(self, report: ConsolidationReport) -> None:
         store, scope = self._repository.store, self._repository.scope
         deadline = time.monotonic() + self._patience
-        while runnable := [job for job in await self._jobs() if await self._can_run(job)]:
+        while await self._runnable():
             async with holding(store, scope, LEASE) as lease:
                 if lease is not None:
-                    for job in runnable:
-                        await self._attempt(job.id, lease, report)
+                    for has_memo in (False, True):  # no memo waits for a policy
+                        for job in await self._runnable():
+                            if bool(job.memo_id) == has_memo:
+                                await self._attempt(job.id, lease, report)
                     return
             if time.monotonic() >= deadline:
                 return
@@ -105,37 +143,80 @@ class Consolidator:
         repository, jobs = self._repository, self._repository.jobs
         for _ in range(MAX_ATTEMPTS):
             rows = await repository.store.get(repository.scope, jobs.kind, [job_id])
-            if not rows or not await self._can_run(job := jobs.parse(rows[0])):
+            if not rows or not await self._can_run(job := self._read(rows[0])):
                 return
+            # A job that was saved again meanwhile has more to do, and must survive.
+            unchanged = jobs.put(job, if_revision=rows[0].revision)
             try:
-                fold = await fold_task(repository, job.task_id, self._mask)
-                # A task that resumed meanwhile saved its job again, and that one must survive.
-                unchanged = jobs.put(job, if_revision=rows[0].revision)
-                await repository.commit([unchanged, *fold.writes, jobs.remove(job.id)], lease)
+                plan, left = await self._plan(job, lease)
+                ending = jobs.remove(job.id) if left is None else jobs.put(left)
+                await repository.commit([unchanged, ending, *plan.writes], lease)
             except ConflictError:
                 continue
             except LeaseLostError:
                 raise
             except Exception as error:
                 await self._record_failure(job, rows[0].revision, error, lease)
-                return
-            report.episodes += fold.episodes
-            report.memos += bool(fold.episodes)
-            report.memories_added += fold.added
-            report.memories_reinforced += fold.reinforced
+            else:
+                add_work(report, plan.report)
+                self._rejected += plan.report.rejected
+                for line in plan.report.rejected:
+                    logger.info("Rejected: %s", line)
+            self._retry_now.discard(job_id)
             return
+
+    async def _plan(self, job: Job, lease: Lease) -> tuple[Plan, Job | None]:
+        """The writes for a job, and what remains of it."""
+        memo = await self._repository.memos.get(job.memo_id) if job.memo_id else None
+        if memo is None:
+            fold = await fold_task(self._repository, job.task_id, self._mask)
+            done = ConsolidationReport(episodes=fold.episodes, memos=int(fold.episodes > 0))
+            return Plan(fold.writes, done), None
+        try:
+            if self._only_reading and not isinstance(self._policy, Rules):
+                raise Postponed
+            return await self._learner.plan(job, memo, self._policy, lease), None
+        except Suspended as suspension:
+            logger.info("Consolidating task %s by rules: %s", job.task_id, suspension)
+            return await self._learner.plan(job, memo, Rules(), lease), None
+        except Postponed:
+            return await self._meanwhile(job, memo, lease)
+        except (ConflictError, LeaseLostError):
+            raise
+        except Exception as error:
+            return await self._meanwhile(self._failed(job, error), memo, lease)
+
+    async def _meanwhile(self, job: Job, memo: SessionMemo, lease: Lease) -> tuple[Plan, Job]:
+        """The rules stand in for the model. A policy of the user's own has no stand-in."""
+        if job.draft_ids is not None or not isinstance(self._policy, ByFastTier):
+            return Plan([], ConsolidationReport()), job
+        plan = await self._learner.plan(job, memo, Rules(), lease)
+        return plan, job.model_copy(update={"draft_ids": [write.id for write in plan.writes]})
+
+    def _failed(self, job: Job, error: Exception) -> Job:
+        attempts = min(job.attempts + 1, MAX_ATTEMPTS)
+        retry_at = now() + _FIRST_RETRY * 10 ** (attempts - 1)
+        failure = {"attempts": attempts, "error": self._describe(error), "retry_at": retry_at}
+        job = job.model_copy(update=failure)
+        logger.warning("%s", _failure(job))
+        return job
 
     async def _record_failure(
         self, job: Job, revision: int, error: Exception, lease: Lease
     ) -> None:
-        job = job.model_copy(update={"attempts": job.attempts + 1, "error": self._describe(error)})
-        logger.warning("%s", _failure(job))
+        write = self._repository.jobs.put(self._failed(job, error), revision)
         with contextlib.suppress(StoreError):  # the job is still there, so it is tried again
-            await self._repository.commit([self._repository.jobs.put(job, revision)], lease)
+            await self._repository.commit([write], lease)
+
+    async def _runnable(self) -> list[Job]:
+        return [job for job in await self._jobs() if await self._can_run(job)]
 
     async def _can_run(self, job: Job) -> bool:
         store, scope = self._repository.store, self._repository.scope
-        if job.attempts >= MAX_ATTEMPTS:
+        is_due = job.attempts < MAX_ATTEMPTS and (job.retry_at is None or job.retry_at <= now())
+        if not is_due and job.id not in self._retry_now:
+            return False
+        if self._only_reading and (job.error or job.draft_ids is not None):
             return False
         return not await is_held(store, scope, task_lease(job.task_id))
 

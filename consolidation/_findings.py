@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from arc._core.records import Episode
 from arc._core.text import one_line
 from arc.consolidation._statements import Statement, sentences, statements
-from arc.consolidation._wording import base_name, figures, file_names, fingerprint, terms
+from arc.consolidation._wording import (
+    base_name,
+    figures,
+    file_names,
+    fingerprint,
+    tells_of_change,
+    terms,
+)
 
 MAX_FINDINGS = 20  # from one episode
 _STATEMENT_CHARS = 500
@@ -67,14 +74,14 @@ def draw_findings(episode: Episode, prompt: str, recalled: Sequence[str]) -> lis
     if not episode.success:
         return []
     instructions = [_Instruction.of(text) for text in (episode.action, prompt)]
-    notes = [(terms(line), _base_names(line)) for text in recalled for line in text.splitlines()]
+    shown = Shown(recalled)
     files = _subject_files(episode)
     findings: dict[str, Finding] = {}
     for statement in _informative(episode):
         about = file_names(statement.text) or file_names(statement.heading) or files
         if (
             any(instruction.is_restated_by(statement.text) for instruction in instructions)
-            or _repeats_a_note(statement.text, about, notes)
+            or shown.is_repeated_by(statement.text, about)
             or _claims_an_unseen_file(statement.text, episode)
         ):
             continue
@@ -141,15 +148,24 @@ def _base_names(text: str) -> set[str]:
     return {base_name(path) for path in file_names(text)}
 
 
-def _repeats_a_note(
-    text: str, about: Sequence[str], notes: Sequence[tuple[frozenset[str], set[str]]]
-) -> bool:
-    words = terms(_RECORD_ID.sub("", text)) - _ATTRIBUTION - _CHATTER
-    names = {base_name(path) for path in about}
-    return any(
-        words <= note_words and (not names or not note_names or names & note_names)
-        for note_words, note_names in notes
-    )
+class Shown:
+    """The notes that an episode was given, which it may only be echoing."""
+
+    def __init__(self, notes: Sequence[str]) -> None:
+        lines = (line for note in notes for line in note.splitlines())
+        self._lines = [(terms(line), _base_names(line), tells_of_change(line)) for line in lines]
+
+    def is_repeated_by(self, text: str, about: Sequence[str] = ()) -> bool:
+        words = terms(_RECORD_ID.sub("", text)) - _ATTRIBUTION - _CHATTER
+        names = {base_name(path) for path in about}
+        # "It is now 19%" is news even if an old note said 19%, as the value has changed back.
+        is_news = tells_of_change(text)
+        return any(
+            words <= note_words
+            and (not names or not note_names or names & note_names)
+            and (was_news or not is_news)
+            for note_words, note_names, was_news in self._lines
+        )
 
 
 def _claims_an_unseen_file(text: str, episode: Episode) -> bool:
@@ -159,24 +175,29 @@ def _claims_an_unseen_file(text: str, episode: Episode) -> bool:
     return not _base_names(text) <= {base_name(path) for path in written + episode.files_read}
 
 
-def _in_context(statement: Statement, about: Sequence[str], episode: Episode) -> Finding:
-    text = statement.text
-    names_a_file = bool(file_names(text))
-    is_sentence = (
+def is_sentence(text: str) -> bool:
+    """Whether it names its own subject, unlike "42 rows" or "It is empty"."""
+    return (
         len(text.split()) > 2
         and text[0].isalpha()
         and not (_LABELLED.search(text) or _LEANS_ON_CONTEXT.match(text))
     )
-    if names_a_file and is_sentence and not statement.heading:
+
+
+def _in_context(statement: Statement, about: Sequence[str], episode: Episode) -> Finding:
+    text = statement.text
+    names_a_file = bool(file_names(text))
+    whole = is_sentence(text)
+    if names_a_file and whole and not statement.heading:
         return Finding(text, fingerprint(text), episode)
 
     files = [] if names_a_file else list(about[:_FILES_NAMED])
-    needs_action = not is_sentence or bool(figures(text))
+    needs_action = not whole or bool(figures(text))
     action = one_line(episode.action, 160) if needs_action else ""
     unnamed = ", ".join(path for path in files if path not in f"{statement.heading} {action}")
     context = "; ".join(filter(None, (statement.heading, unnamed, action)))
     # A sentence means the same whichever action led to it. A fragment does not.
-    identity = [text, statement.heading, *sorted(files), "" if is_sentence else episode.action]
+    identity = [text, statement.heading, *sorted(files), "" if whole else episode.action]
     return Finding(
         f"{text} (about: {context})" if context else text, fingerprint(" ".join(identity)), episode
     )

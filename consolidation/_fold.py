@@ -1,23 +1,24 @@
-"""Working out what one task adds to memory. Nothing here writes."""
+"""The first step of a task's consolidation: its memo, and a job for each batch of its episodes."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from arc._core.records import Episode, SessionMemo, Task
+from arc._core.records import Episode, Job, SessionMemo, Task
 from arc._core.repository import Repository
 from arc._core.store import Put
-from arc.consolidation._findings import Finding, draw_findings
-from arc.consolidation._long_term import plan_changes
+from arc._core.text import derived_id
+from arc.consolidation._findings import draw_findings
 from arc.consolidation._memo import write_memo
+
+BATCH_EPISODES = 40
+BATCH_CHARS = 24_000
 
 
 @dataclass(frozen=True)
 class Fold:
     writes: Sequence[Put] = ()
     episodes: int = 0
-    added: int = 0
-    reinforced: int = 0
 
 
 async def fold_task(repository: Repository, task_id: str, mask: Callable[[str], str]) -> Fold:
@@ -28,30 +29,43 @@ async def fold_task(repository: Repository, task_id: str, mask: Callable[[str], 
     if not episodes:
         return Fold()
     task = await repository.tasks.get(task_id)
-    recalled = await _recalled_texts(repository, episodes)
-    memo, findings = await asyncio.to_thread(_draw, task, episodes, recalled, mask)
-    changes = await plan_changes(repository, findings, memo)
-    writes = [repository.memos.put(memo), *changes.writes]
-    return Fold(writes, len(episodes), changes.added, changes.reinforced)
+    recalled = await recalled_texts(repository, episodes)
+    memo = await asyncio.to_thread(_memo, task, episodes, recalled, mask)
+    jobs = [
+        Job(
+            id=derived_id("job", memo.id, batch[0].id),
+            task_id=task_id,
+            memo_id=memo.id,
+            episode_ids=[episode.id for episode in batch],
+            created_at=batch[0].created_at,
+        )
+        for batch in _batches(episodes)
+    ]
+    return Fold([repository.memos.put(memo), *map(repository.jobs.put, jobs)], len(episodes))
 
 
-async def _recalled_texts(repository: Repository, episodes: Sequence[Episode]) -> dict[str, str]:
-    ids = list({note_id for episode in episodes for note_id in episode.recalled_ids})
+async def recalled_texts(repository: Repository, episodes: Sequence[Episode]) -> dict[str, str]:
+    ids = list(dict.fromkeys(note_id for episode in episodes for note_id in episode.recalled_ids))
     if not ids:
         return {}
     return {
-        **{e.id: e.summary for e in await repository.episodes.get_many(ids) if e.success},
-        **{memo.id: memo.content for memo in await repository.memos.get_many(ids)},
         **{memory.id: memory.content for memory in await repository.memories.get_many(ids)},
+        **{memo.id: memo.content for memo in await repository.memos.get_many(ids)},
+        **{e.id: e.summary for e in await repository.episodes.get_many(ids) if e.success},
     }
 
 
-def _draw(
+def masked(episode: Episode, mask: Callable[[str], str]) -> Episode:
+    texts = {"action": episode.action, "summary": episode.summary, "error": episode.error}
+    return episode.model_copy(update={name: mask(text) for name, text in texts.items() if text})
+
+
+def _memo(
     task: Task | None,
     episodes: Sequence[Episode],
     recalled: Mapping[str, str],
     mask: Callable[[str], str],
-) -> tuple[SessionMemo, list[Finding]]:
+) -> SessionMemo:
     # Masking comes first: a secret that was cut in two would no longer be recognised.
     if task is not None:
         task = task.model_copy(update={"prompt": mask(task.prompt), "text": mask(task.text)})
@@ -60,9 +74,17 @@ def _draw(
     for episode in episodes:
         notes = [recalled[note_id] for note_id in episode.recalled_ids if note_id in recalled]
         findings += draw_findings(episode, task.prompt if task else "", notes)
-    return write_memo(task, episodes, findings), findings
+    return write_memo(task, episodes, findings)
 
 
-def masked(episode: Episode, mask: Callable[[str], str]) -> Episode:
-    texts = {"action": episode.action, "summary": episode.summary, "error": episode.error}
-    return episode.model_copy(update={name: mask(text) for name, text in texts.items() if text})
+def _batches(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
+    batch: list[Episode] = []
+    chars = 0
+    for episode in sorted(episodes, key=lambda episode: episode.created_at):
+        size = len(episode.summary) + min(len(episode.action), 500)
+        if batch and (len(batch) == BATCH_EPISODES or chars + size > BATCH_CHARS):
+            yield batch
+            batch, chars = [], 0
+        batch.append(episode)
+        chars += size
+    yield batch

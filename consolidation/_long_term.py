@@ -1,48 +1,33 @@
-"""Adding to long-term memory. A memory's id derives from its wording, so finding a repeat is one
-look-up, however large the store."""
+"""A memory's identity, and notes from people.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+A memory's id derives from its wording, so finding a repeat is one look-up, however large the store.
+"""
+
+from collections.abc import Callable
 
 from arc._core.errors import ConfigError, ConflictError
 from arc._core.records import LongTermMemory, SessionMemo
 from arc._core.repository import Repository
-from arc._core.store import Put
 from arc._core.text import derived_id, well_formed
-from arc.consolidation._findings import Finding
 from arc.consolidation._wording import fingerprint
 
 NOTE_CHARS = 4_000
-MAX_SOURCES = 1_000
+PERSONS_CATEGORY = "note"
 
 
-@dataclass(frozen=True)
-class Changes:
-    writes: list[Put]
-    added: int
-    reinforced: int
+def memory_id_of(content: str) -> str:
+    return derived_id("mem", fingerprint(content))
 
 
-async def plan_changes(
-    repository: Repository, findings: Sequence[Finding], memo: SessionMemo
-) -> Changes:
-    """The writes that add new findings and give repeated ones their new sources."""
-    table = repository.memories
-    repeats: dict[str, list[Finding]] = {}
-    for finding in findings:
-        repeats.setdefault(derived_id("mem", finding.key), []).append(finding)
-    found = await repository.store.get(repository.scope, table.kind, list(repeats))
-    rows = {row.id: row for row in found}
-    writes = []
-    for memory_id, group in repeats.items():
-        row, at = rows.get(memory_id), group[0].episode.created_at
-        memory = (
-            table.parse(row)
-            if row
-            else LongTermMemory(id=memory_id, content=group[0].text, created_at=at, updated_at=at)
-        )
-        writes.append(table.put(_citing(memory, group, memo), row.revision if row else 0))
-    return Changes(writes, added=len(writes) - len(rows), reinforced=len(rows))
+def is_a_persons(memory: LongTermMemory) -> bool:
+    """Whether someone said to remember it, or corrected a memory to it."""
+    return memory.category == PERSONS_CATEGORY
+
+
+def archived(memory: LongTermMemory) -> LongTermMemory:
+    """An ended memory under an id of its own, for when its wording comes to hold again."""
+    period = f"{memory.valid_from} {memory.valid_to}"
+    return memory.model_copy(update={"id": derived_id("mem", memory.id, period)})
 
 
 async def keep_note(
@@ -62,37 +47,33 @@ async def keep_note(
             "Split it into separate facts."
         )
     content = mask(well_formed(text)).strip()
-    memory_id = derived_id("mem", fingerprint(content))
-    memory = LongTermMemory(id=memory_id, scope=repository.scope, content=content, category="note")
+    while True:
+        try:
+            return await _store_note(repository, content, task_id, session_id)
+        except ConflictError:
+            continue  # another writer was first, so look again
+
+
+async def _store_note(
+    repository: Repository, content: str, task_id: str, session_id: str
+) -> LongTermMemory:
+    table, memory_id = repository.memories, memory_id_of(content)
+    rows = await repository.store.get(repository.scope, table.kind, [memory_id])
+    note = LongTermMemory(id=memory_id, scope=repository.scope, content=content, category="note")
     writes = []
+    if rows:
+        known = table.parse(rows[0])
+        if not known.active:
+            writes.append(table.put(archived(known)))
+        elif is_a_persons(known):
+            return known
+        else:
+            vouched = {"support": known.support + 1, "updated_at": note.updated_at}
+            note = known.model_copy(update={"category": "note", **vouched})
     if task_id:
         memo_id = derived_id("memo", task_id, memory_id)
         memo = SessionMemo(id=memo_id, task_id=task_id, session_id=session_id, content=content)
-        memory.source_memo_ids = [memo_id]
+        note.source_memo_ids = [*note.source_memo_ids, memo_id]
         writes.append(repository.memos.put(memo))
-    try:
-        await repository.commit([*writes, repository.memories.put(memory, if_revision=0)])
-    except ConflictError:
-        if known := await repository.memories.get(memory_id):
-            return known
-        raise
-    return memory
-
-
-def _citing(memory: LongTermMemory, group: Sequence[Finding], memo: SessionMemo) -> LongTermMemory:
-    episodes = [finding.episode for finding in group]
-    times = [episode.created_at for episode in episodes]
-    return memory.model_copy(
-        update={
-            "source_memo_ids": _joined(memory.source_memo_ids, [memo.id]),
-            "source_episode_ids": _joined(memory.source_episode_ids, [e.id for e in episodes]),
-            "created_at": min(memory.created_at, *times),
-            "updated_at": max(memory.updated_at, *times),
-        }
-    )
-
-
-def _joined(known: Sequence[str], new: Sequence[str]) -> list[str]:
-    """Past the limit, the first source and the latest ones stay."""
-    ids = list(dict.fromkeys([*known, *new]))
-    return ids if len(ids) <= MAX_SOURCES else [ids[0], *ids[1 - MAX_SOURCES :]]
+    await repository.commit([*writes, table.put(note, rows[0].revision if rows else 0)])
+    return note

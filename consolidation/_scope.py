@@ -1,12 +1,12 @@
 """The parts of one scope's memory, wired together."""
 
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
 from arc._core.memory import Recollection, SearchIndex
-from arc._core.models import Meter, Models
+from arc._core.models import Models
 from arc._core.repository import Repository
+from arc.consolidation._asking import Billing
 from arc.consolidation._consolidator import Consolidator
 from arc.consolidation._memory import Memory
 from arc.consolidation._policies.protocol import Policy
@@ -24,10 +24,18 @@ class ScopeMemory:
         *,
         policy: Policy | None = None,
         models: Models | None = None,
-        billing: Callable[[str], AbstractAsyncContextManager[Meter]] | None = None,
+        billing: Billing | None = None,
         max_memories: int = 10_000,
         workspace: Path | None = None,
     ) -> None:
-        self.consolidator = Consolidator(repository, mask)
-        self.recall: Recollection = Recall(repository, index, mask)
-        self.memory = Memory(repository, index, mask, self.consolidator)
+        self.consolidator = Consolidator(
+            repository,
+            mask,
+            index=index,
+            policy=policy,
+            models=models,
+            billing=billing,
+            max_memories=max_memories,
+        )
+        self.recall: Recollection = Recall(repository, index, mask, workspace)
+        self.memory = Memory(repository, index, mask, self.consolidator, workspace)

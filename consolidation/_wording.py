@@ -15,12 +15,26 @@ have here how i in into is it its just ll m me my now of on or our re s so than 
 then there these they this those to us ve very was we were what when which will with would you your
 """
 _STOP_WORDS = frozenset(_STOP_TEXT.split())
+CHANGE_WORDS = frozenset({"now", "again"})
+_CHANGE = re.compile(
+    r"\b(?:now|again|back (?:to|at)|changed|reverted|updated to|(?:up|down) from"
+    r"|(?:rose|risen|fell|fallen|raised|lowered|increased|decreased|dropped) (?:to|from))\b",
+    re.IGNORECASE,
+)
+
+
+def stem(word: str) -> str:
+    return _ENDING.sub("", word)
+
+
+def tells_of_change(text: str) -> bool:
+    return bool(_CHANGE.search(text))
 
 
 def terms(text: str) -> frozenset[str]:
     """The words and figures that carry meaning, roughly stemmed."""
     words = _TERM.findall(text.casefold())
-    return frozenset(_ENDING.sub("", word) for word in words if word not in _STOP_WORDS)
+    return frozenset(stem(word) for word in words if word not in _STOP_WORDS)
 
 
 def figures(text: str) -> set[str]:

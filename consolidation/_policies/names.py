@@ -35,6 +35,6 @@ def chosen_policy(setting: object, has_model: Callable[[], bool]) -> Policy:
         return policy_named(setting)
     if isinstance(setting, type) or not isinstance(setting, Policy):
         raise ConfigError(
-            f"policy must be a name, or an instance with a `propose(batch)` method, not {setting!r}."
+            f"policy must be a name or an instance with a `propose` method, not {setting!r}."
         )
     return setting

@@ -53,7 +53,7 @@ Change = Add | Reinforce | Supersede | Retire
 
 @dataclass(frozen=True)
 class Batch:
-    """New episodes of one task, oldest first, with secrets masked."""
+    """New episodes of a task, oldest first, with secrets masked."""
 
     episodes: Sequence[Episode]  # those that did not complete too
     memo: SessionMemo

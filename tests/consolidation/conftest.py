@@ -9,10 +9,12 @@ from arc.stores import MemoryStore, SQLiteStore, open_index
 class Scope(ScopeMemory):
     """A scope's memory, and what a finished task leaves in its store."""
 
-    def __init__(self, store, index, name="default"):
+    def __init__(self, store, index, name="default", **options):
         self.repository = Repository(store, name)
         self.index = index
-        super().__init__(self.repository, index, lambda text: text.replace("hunter2", "[masked]"))
+        super().__init__(
+            self.repository, index, lambda text: text.replace("hunter2", "[masked]"), **options
+        )
 
     async def finish(self, task_id, *episodes, prompt="Look into it", answer=""):
         repository = self.repository
@@ -36,8 +38,11 @@ class Scope(ScopeMemory):
     async def facts(self):
         return sorted(memory.content for memory in await self.repository.memories.all())
 
-    def sibling(self, name="default"):
-        return Scope(self.repository.store, self.index, name)
+    async def active(self):
+        return sorted(m.content for m in await self.repository.memories.all() if m.active)
+
+    def sibling(self, name="default", **options):
+        return Scope(self.repository.store, self.index, name, **options)
 
 
 async def _opened(store):

@@ -64,7 +64,7 @@ async def test_a_false_success_is_remembered_only_as_a_failure(scope):
     assert 'Not done (incomplete): "Write it up". Missing: report.md' in memo.content
     notes = await scope.recall.notes("report revenue", 2_000)
     assert "Not done" in notes.text and "12%" not in notes.text and "wrote" not in notes.text
-    [hit] = await scope.memory.search("revenue", kinds=["episode"])
+    hit, *_ = await scope.memory.search("revenue", kinds=["episode"])
     assert hit.text.startswith("Not done (incomplete)")
 
 

@@ -1,0 +1,1 @@
+"""From a policy's proposals to the writes of one transaction."""
