@@ -131,7 +131,7 @@ class Arc:
         await self._parts.close()
 
     async def __aenter__(self) -> Self:
-        self._parts.memory(self.settings.scope).consolidator.wake()
+        self._parts.memory(self.settings.scope).consolidator.wake(only_reading=True)
         return self
 
     async def __aexit__(self, *_: object) -> None:

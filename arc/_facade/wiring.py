@@ -1,7 +1,12 @@
 """From settings to concrete parts."""
 
+import asyncio
+import functools
+
+from arc._core.errors import ConfigError
 from arc._core.repository import Repository
 from arc._core.settings import Settings
+from arc._loop.late_bill import billing_consolidation
 from arc._models.gateway import Gateway
 from arc._orchestration.services import Services
 from arc._orchestration.toolset import Toolset
@@ -12,6 +17,7 @@ from arc._tools.overflow import Overflow
 from arc._tools.secrets import Masker
 from arc._tools.web.provider import WebTools
 from arc.consolidation import ByModel, ScopeMemory, by_template
+from arc.consolidation._policies.names import chosen_policy
 from arc.sandbox._bridge.provider import Bridge
 from arc.sandbox._choice import SandboxChoice
 from arc.stores import SQLiteStore, open_index, open_store
@@ -35,6 +41,7 @@ class Parts:
         web = WebTools(settings, self.models, self.masker)
         self._toolset = Toolset(settings, bridge, web.tools)
         self._skills = SkillLibrary(settings)
+        self._policy = chosen_policy(settings.policy, self._has_credentials)
         self._memories: dict[str, ScopeMemory] = {}
 
     def repository(self, scope: str) -> Repository:
@@ -42,7 +49,17 @@ class Parts:
 
     def memory(self, scope: str) -> ScopeMemory:
         if scope not in self._memories:
-            memory = ScopeMemory(self.repository(scope), self._index, self.masker.mask)
+            repository = self.repository(scope)
+            memory = ScopeMemory(
+                repository,
+                self._index,
+                self.masker.mask,
+                policy=self._policy,
+                models=self.models,
+                billing=functools.partial(billing_consolidation, repository),
+                max_memories=self.settings.max_memories,
+                workspace=self.settings.workspace,
+            )
             self._memories.setdefault(scope, memory)
         return self._memories[scope]
 
@@ -66,9 +83,15 @@ class Parts:
 
     async def close(self) -> None:
         try:
-            for memory in list(self._memories.values()):
-                await memory.consolidator.flush()
+            await asyncio.gather(*(each.consolidator.close() for each in self._memories.values()))
         finally:
             await self.models.close()
             await self._index.close()
             await self.store.close()
+
+    def _has_credentials(self) -> bool:
+        try:
+            self.models.check_credentials()
+        except ConfigError:
+            return False
+        return True
