@@ -121,7 +121,7 @@ class Arc:
         return await self._parts.sandbox.status()
 
     async def doctor(self, *, remove_leaks: bool = False) -> list[Check]:
-        """Check the key, the models, the store and the sandboxes."""
+        """Check the key, the models, the store, the search index and the sandboxes."""
         return await examine(self._parts, remove_leaks)
 
     async def close(self) -> None:
@@ -131,6 +131,7 @@ class Arc:
         await self._parts.close()
 
     async def __aenter__(self) -> Self:
+        await self._parts.index.check()
         self._parts.memory(self.settings.scope).consolidator.wake(only_reading=True)
         return self
 

@@ -20,7 +20,7 @@ class Check(BaseModel):
 
 async def examine(parts: Parts, remove_leaks: bool) -> list[Check]:
     checks = [check async for check in _key_and_models(parts)]
-    checks += [await _store(parts), await _chosen_sandbox(parts)]
+    checks += [await _store(parts), await _index(parts), await _chosen_sandbox(parts)]
     return checks + [await _backend(each, remove_leaks) for each in parts.sandbox.candidates()]
 
 
@@ -54,6 +54,14 @@ async def _store(parts: Parts) -> Check:
         detail = f"Consolidation failed for {len(failed)} task(s): {failed[0].error}"
         return Check(name="store", status="warning", detail=detail)
     return Check(name="store", status="ok", detail="It can be read and written.")
+
+
+async def _index(parts: Parts) -> Check:
+    try:
+        return Check(name="index", status="ok", detail=await parts.index.examine())
+    except ArcError as error:
+        optional = parts.settings.index.strip().lower() == "auto"
+        return Check(name="index", status="warning" if optional else "failed", detail=str(error))
 
 
 async def _chosen_sandbox(parts: Parts) -> Check:

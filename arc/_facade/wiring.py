@@ -31,7 +31,7 @@ class Parts:
         self.models = Gateway(settings)
         self.masker = Masker.for_settings(settings)
         self.store = open_store(settings.store, settings.workspace)
-        self._index = open_index(self.store, settings.index, settings.embedder)
+        self.index = open_index(self.store, settings.index, settings.embedder)
         store_folder = self.store.folder if isinstance(self.store, SQLiteStore) else None
         self._workspace = Workspace(settings.workspace, settings.output_dir, store_folder)
         self._overflow = Overflow()
@@ -52,7 +52,7 @@ class Parts:
             repository = self.repository(scope)
             memory = ScopeMemory(
                 repository,
-                self._index,
+                self.index,
                 self.masker.mask,
                 policy=self._policy,
                 models=self.models,
@@ -65,7 +65,7 @@ class Parts:
 
     async def services(self, scope: str) -> Services:
         """Raises ConfigError if a sandbox or an index that was asked for cannot start."""
-        await self._index.check()
+        await self.index.check()
         backend = None if self.settings.tool_provider else await self.sandbox.backend()
         return Services(
             settings=self.settings,
@@ -86,7 +86,7 @@ class Parts:
             await asyncio.gather(*(each.consolidator.close() for each in self._memories.values()))
         finally:
             await self.models.close()
-            await self._index.close()
+            await self.index.close()
             await self.store.close()
 
     def _has_credentials(self) -> bool:

@@ -18,18 +18,19 @@ async def doctor(
     yes: Annotated[bool, Option("--yes", "-y", help="Remove leaked sandboxes unasked.")] = False,
     as_json: options.Json = False,
 ) -> ExitCode:
-    """Check the key, models, store and sandboxes."""
+    """Check the key, models, store, search index and sandboxes."""
     from arc._cli.questions import confirm
 
-    async with options.open_arc(
-        workspace=workspace, store=store, scope=scope, sandbox=sandbox
-    ) as arc:
+    arc = options.open_arc(workspace=workspace, store=store, scope=scope, sandbox=sandbox)
+    try:  # `async with` would raise the faults that this should list
         checks = await arc.doctor(remove_leaks=yes)
         leaked = "\n".join(check.detail for check in checks if check.leaks)
         if leaked and await confirm(f"Remove these sandboxes?\n{leaked}"):
             checks = await arc.doctor(remove_leaks=True)
         elif leaked:
             note("To remove the leaked sandboxes, run: arc doctor --yes")
+    finally:
+        await arc.close()
     if as_json:
         emit_json(checks)
     else:
