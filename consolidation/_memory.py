@@ -48,7 +48,9 @@ class Memory:
         repository, chosen = self._repository, _checked(kinds)
         if not chosen or not query.strip():
             return []
-        hits = await self._index.search(repository.scope, well_formed(query), limit, chosen)
+        hits = await self._index.search(
+            repository.scope, well_formed(query), limit, chosen, wait=True
+        )
         episodes = await repository.episodes.get_many([h.id for h in hits if h.kind == "episode"])
         warnings = {
             episode.id: f"{failure_of(masked(episode, self._mask))}\nUnverified: "
@@ -111,9 +113,9 @@ class Memory:
         """Store a fact, with secrets masked. A repeat returns the memory that is already there."""
         return await keep_note(self._repository, text, self._mask)
 
-    async def consolidate(self) -> ConsolidationReport:
+    async def consolidate(self, *, retry_failed: bool = False) -> ConsolidationReport:
         """Run every pending job that can run, and wait for it and for any in progress."""
-        return await self._consolidator.flush()
+        return await self._consolidator.flush(retry_failed=retry_failed)
 
 
 def _check_limit(limit: int) -> None:

@@ -192,7 +192,9 @@ class Recall:
     async def _candidates(self, query: str, limit: int) -> list[_Note]:
         """Read from the store, which knows more than the index: status, sources and history."""
         repository, mask = self._repository, self._mask
-        hits = await self._index.search(repository.scope, well_formed(query), limit, KINDS)
+        hits = await self._index.search(
+            repository.scope, well_formed(query), limit, KINDS, wait=False
+        )
         if not hits:
             return []
         ids = {kind: [hit.id for hit in hits if hit.kind == kind] for kind in KINDS}

@@ -1,0 +1,196 @@
+import asyncio
+import json
+import random
+
+import pytest
+
+from arc._core.errors import ArcError, ConfigError, NotFoundError
+from arc.consolidation._control.eraser import MARKER, Eraser
+from arc.testing import Reply, call
+
+FACT = "The vault code of Zorblat Quux is 4417."
+OTHER = "notes.txt says that the fiscal year starts in April."
+SCRIPT = {
+    "Study": [Reply(call("Thread", action="read the notes"), thinking="hm"), f"So: {FACT}"],
+    "read the notes": [Reply(call("Read", path="notes.txt"), thinking="look"), f"{FACT} {OTHER}"],
+    "": ["Fine."],
+}
+
+
+def files_holding(folder, text):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return [path.name for path in files if text.encode() in path.read_bytes().lower()]
+
+
+async def contents(memory, **options):
+    return sorted(each.content for each in await memory.list(**options))
+
+
+@pytest.fixture
+async def studied(make_arc, workspace):
+    (workspace / "notes.txt").write_text(f"{FACT}\n")
+    arc = make_arc(SCRIPT)
+    await arc.run("Study", session_id="s", task_id="first")
+    await arc.memory.consolidate()
+    await arc.run("What is the vault code?", session_id="later")
+    return arc
+
+
+async def test_a_forgotten_subject_stays_out_of_recall_prompts_and_files(
+    studied, make_arc, server, workspace
+):
+    memory = studied.memory
+    for number in range(150):
+        await memory.remember(f"ZORBLAT owns warehouse {number}.")
+    await memory.ingest([{"summary": "Zorblat moved to Lisbon. The depot opens at 7."}])
+    assert await memory.search("zorblat")
+
+    preview = await memory.forget("zorblat", dry_run=True)
+    assert "owns warehouse" in str(preview)
+    assert files_holding(workspace / ".arc", "zorblat")
+    receipt = await memory.forget("zorblat")
+
+    assert (receipt.removed, receipt.rewritten) == (preview.removed, preview.rewritten)
+    assert receipt.removed == {"memories": 151}
+    assert receipt.rewritten == {"tasks": 1, "episodes": 2, "memos": 1, "memories": 1, "logs": 3}
+    assert "The workspace file notes.txt" in receipt.copies_kept
+    assert "zorblat" not in receipt.model_dump_json().lower()
+    assert files_holding(workspace / ".arc", "zorblat") == []
+    await studied.close()
+    arc = make_arc()
+    await arc.memory.consolidate()
+    for session in ("s", "later", "new"):
+        assert (await arc.run("Who has the vault code?", session_id=session)).status == "completed"
+        assert "zorblat" not in json.dumps(server.requests[-1].body).lower()
+    assert await contents(arc.memory) == ["The depot opens at 7.", OTHER]
+
+
+async def test_only_a_person_can_bring_a_forgotten_text_back(make_arc):
+    memory = make_arc().memory
+    await memory.forget(text="zorblat  quux")
+    await memory.ingest([{"summary": FACT}])
+    await memory.consolidate()
+    assert await contents(memory) == []
+    await memory.remember(FACT)
+    assert await contents(memory) == [FACT]
+
+
+async def test_forgetting_a_memory_erases_it_where_it_was_copied_from_and_to(studied, workspace):
+    [fact] = [each for each in await studied.memory.list() if "4417" in each.content]
+    await studied.memory.forget(fact.id)
+    assert files_holding(workspace / ".arc", "zorblat") == []
+    await studied.memory.ingest([{"summary": FACT}])
+    await studied.memory.consolidate()
+    assert await contents(studied.memory, history=True) == [OTHER]
+    assert OTHER in (await studied.episodes("first"))[0].summary
+
+
+async def test_forgetting_an_episode_takes_what_rested_on_it_alone(studied, workspace):
+    await studied.memory.ingest([{"id": "witness", "summary": OTHER}])
+    await studied.memory.consolidate()
+    [episode] = await studied.episodes("first")
+    await studied.memory.forget(episode.id)
+    [kept] = await studied.memory.list(history=True)
+    assert (kept.content, kept.source_episode_ids, kept.support) == (OTHER, ["witness"], 1)
+    assert (await studied.episode("witness")).summary == OTHER
+    assert files_holding(workspace / ".arc", "zorblat") == []
+    assert (await studied.memory.ingest([episode])).added == 0
+
+
+async def test_forgetting_a_memo_takes_the_memories_drawn_from_it(studied, workspace):
+    [hit] = await studied.memory.search("Zorblat", kinds=["memo"])
+    await studied.memory.forget(hit.id)
+    assert await contents(studied.memory) == []
+    assert files_holding(workspace / ".arc", "zorblat") == []
+
+
+async def test_forgetting_a_memory_spares_those_that_resemble_it(make_arc):
+    arc = make_arc()
+    others = ["The north region uses EUR.", "The south region uses EURO notes."]
+    await arc.memory.ingest([{"id": "e", "summary": f"The south region uses EUR. {others[0]}"}])
+    await arc.memory.consolidate()
+    await arc.memory.remember(others[1])
+    [south] = [m for m in await arc.memory.list() if m.content == "The south region uses EUR."]
+    await arc.memory.forget(south.id)
+    assert await contents(arc.memory) == others
+    assert (await arc.episode("e")).summary == f"{MARKER}. {others[0]}"
+
+
+@pytest.mark.parametrize("word", ["completed", "text", "user", "tool", "Read", "ep", "id"])
+async def test_forgetting_a_word_that_the_store_uses_breaks_nothing(studied, word):
+    await studied.memory.forget(text=word)
+    assert (await studied.result("first")).episodes[0].success
+    assert (await studied.run("Go on", session_id="s")).status == "completed"
+
+
+@pytest.mark.parametrize("store", ["memory://", ".arc"])
+async def test_clearing_a_scope_leaves_its_namesake_intact(make_arc, store):
+    arc = make_arc({"": ["Fine."]}, store=store, scope="acme")
+    corp = arc.memory_of("acme-corp")
+    for memory, fact in ((arc.memory, "Acme pays in EUR."), (corp, "Corp pays in USD.")):
+        await memory.ingest([{"id": "same", "summary": fact}])
+        await memory.consolidate()
+    await arc.run("Hello")
+    assert not any("USD" in hit.text for hit in await arc.memory.search("pays"))
+    await arc.memory.forget(everything=True)
+    assert not any(value for value in (await arc.export()).values() if isinstance(value, list))
+    assert await arc.memory.search("pays") == []
+    assert await contents(corp) == ["Corp pays in USD."]
+    assert len(await corp.search("pays")) == 3
+
+
+async def test_a_running_task_is_refused_if_it_holds_the_text_and_named_if_not(make_arc, server):
+    arc = make_arc({"": [Reply("Fine.", delay=30)]})
+    running = asyncio.create_task(arc.run("Ask Zorblat", task_id="busy"))
+    while not server.requests:
+        await asyncio.sleep(0.01)
+    with pytest.raises(ArcError, match="Nothing was forgotten: busy is running"):
+        await arc.memory.forget("zorblat")
+    assert "running task busy" in str(await arc.memory.forget("someone else"))
+    running.cancel()
+    await asyncio.wait([running])
+    assert (await arc.memory.forget("zorblat")).rewritten == {"tasks": 1, "logs": 1}
+
+
+async def test_a_paused_task_does_not_repeat_a_thread_whose_episode_was_forgotten(make_arc, server):
+    steps = [call("Thread", action="look"), (Reply("Late.", delay=30), "Done.")]
+    arc = make_arc({"Go": steps, "look": [FACT]})
+    running = asyncio.create_task(arc.run("Go", task_id="t"))
+    while len(server.requests) < 3:
+        await asyncio.sleep(0.01)
+    running.cancel()
+    await asyncio.wait([running])
+    await arc.memory.forget((await arc.episodes("t"))[0].id)
+    assert (await arc.run("Go", task_id="t")).status == "completed"
+    assert len(server.requests_for("look")) == 1
+    assert "Zorblat" not in json.dumps(await arc.export())
+
+
+async def test_an_unclear_request_forgets_nothing(make_arc):
+    memory = make_arc().memory
+    await memory.remember(FACT)
+    for request in ({}, {"text": " "}, {"text": "e"}, {"id": "vault", "everything": True}):
+        with pytest.raises(ConfigError):
+            await memory.forget(**request)
+    with pytest.raises(NotFoundError, match="mem_123"):
+        await memory.forget("mem_123")
+    assert await contents(memory) == [FACT]
+
+
+@pytest.mark.parametrize(
+    "spelling", ["JÜRGEN STRASSE", "ju\u0308rgen\n  straße", r"J\u00fcrgen Stra\u00dfe"]
+)
+def test_a_text_is_erased_in_any_case_spacing_or_escaping(spelling):
+    eraser = Eraser(["Jürgen Straße"], whole_words=False)
+    assert eraser.erase(f"  ß to {spelling}, ok") == f"  ß to {MARKER}, ok"
+
+
+def test_erasing_leaves_no_match_and_touches_nothing_else():
+    rng = random.Random(4)
+    for _ in range(2_000):
+        wanted, text = ("".join(rng.choices("aAbßsİ \n", k=size)) for size in (3, 25))
+        eraser = Eraser([wanted], whole_words=False)
+        erased = eraser.erase(text)
+        assert not eraser.finds(erased)
+        assert (erased != text) == eraser.finds(text)
+        assert all(part in text for part in erased.split(MARKER))

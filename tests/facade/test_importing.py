@@ -1,0 +1,91 @@
+import asyncio
+import json
+
+import pytest
+
+from arc._core.errors import ConfigError
+from arc.testing import Reply, call
+
+KEY = "sk-ant-api03-" + "Zx9Qw7Lm2Kp4" * 4
+SCRIPT = {
+    "Count": [Reply(call("Thread", action="tally"), thinking="hm"), f"42 rows, with {KEY}"],
+    "tally": [Reply(call("Glob", pattern="*"), thinking="look"), "sales.csv has 42 rows."],
+    "": ["Fine."],
+}
+
+
+async def exported(arc):
+    return json.loads(json.dumps({**await arc.export(), "exported_at": ""}))
+
+
+@pytest.fixture
+async def source(make_arc):
+    arc = make_arc(SCRIPT)
+    await arc.run("Count", task_id="t", session_id="s")
+    await arc.memory.consolidate()
+    await arc.memory.forget("Zorblat")
+    await arc.memory.ingest([{"summary": "Zorblat is 31. The depot opens at 7."}])
+    return arc
+
+
+async def test_a_scope_round_trips_whole_and_its_session_continues(source, make_arc, server):
+    data, copy = await exported(source), make_arc(store="elsewhere")
+    await copy.import_(data)
+    assert await exported(copy) == data
+    assert (await copy.result("t")).usage == (await source.result("t")).usage
+    await copy.memory.consolidate()
+    facts = {memory.content for memory in await copy.memory.list()}
+    assert facts == {"sales.csv has 42 rows.", "The depot opens at 7."}
+    assert (await copy.import_(data)).imported == {}
+    assert (await copy.run("And?", session_id="s")).status == "completed"
+    sent = json.dumps(server.requests[-1].body["messages"])
+    assert "42 rows, with" in sent
+    assert KEY not in sent
+
+
+async def test_a_paused_task_continues_after_an_import(make_arc, server):
+    slow = [call("Glob", pattern="*"), (Reply("Late.", delay=30), "Found.")]
+    arc = make_arc({"Go": [call("Thread", action="look"), "Done."], "look": slow})
+    running = asyncio.create_task(arc.run("Go", task_id="t"))
+    while len(server.requests) < 3:
+        await asyncio.sleep(0.01)
+    running.cancel()
+    await asyncio.wait([running])
+    copy = make_arc(store="elsewhere", scope="moved")
+    await copy.import_(await exported(arc))
+    assert (await copy.run("Go", task_id="t")).episodes[0].summary == "Found."
+    assert len(server.requests) == 5
+
+
+async def test_a_later_export_brings_a_copy_up_to_date(source, make_arc):
+    copy = make_arc(store="elsewhere")
+    await source.memory.consolidate()
+    await copy.import_(await exported(source))
+    await source.memory.correct((await source.memory.list())[0].id, "The depot opens at 8.")
+    await source.run("More", session_id="s")
+    await source.memory.consolidate()
+    await copy.import_(await exported(source))
+    assert await exported(copy) == await exported(source)
+
+
+async def test_an_older_export_does_not_undo_forgetting(source):
+    data = await exported(source)
+    await source.memory.forget("42 rows")
+    await source.import_(data)
+    assert "42 rows" not in json.dumps(await exported(source))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ({"format_version": 99}, "Upgrade Arc"),
+        ({"long_term_memories": [{"id": "m"}]}, r"long_term_memories\[0\].content"),
+        ({"logs": [{"name": "session:x", "entries": [{"type": "reply"}]}]}, r"logs\[0\]"),
+        ({"traces": 3}, "not a list"),
+        ({"episode": []}, "Did you mean 'episodes'"),
+    ],
+)
+async def test_a_newer_or_broken_export_writes_nothing(source, make_arc, workspace, damage, cause):
+    with pytest.raises(ConfigError, match=cause):
+        await make_arc(store="elsewhere").import_(await exported(source) | damage)
+    assert not (workspace / "elsewhere").exists()
