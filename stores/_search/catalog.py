@@ -22,6 +22,7 @@ _TRAITS = {
     "asks": np.bool_,
     "says_when": np.bool_,
     "superseded": np.bool_,
+    "stands_alone": np.bool_,
 }
 _COLUMNS = {**_TRAITS, "kind": np.int8, "session": np.intp}
 
@@ -91,7 +92,7 @@ class Catalog:
         columns = self._columns
         self.kind, self.session, self.time = columns["kind"], columns["session"], columns["time"]
         self.asks, self.says_when = columns["asks"], columns["says_when"]
-        self.superseded = columns["superseded"]
+        self.superseded, self.stands_alone = columns["superseded"], columns["stands_alone"]
         self.present: Flags = columns["length"] > 0
         self.count = int(self.present.sum())
         self.episodes = self.of_kinds(["episode"])

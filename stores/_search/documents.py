@@ -24,7 +24,9 @@ class Document:
     searchable: str
     hit: Hit
     time: datetime
-    subjects: Sequence[str] = ()
+    label: str = ""
+    paths: Sequence[str] = ()
+    stands_alone: bool = True  # an episode with no action is a remark, which needs its context
     session: str = ""
     position: int = 0
     parent_ids: Sequence[str] = ()
@@ -56,7 +58,9 @@ def _episode(data: bytes) -> Document:
         f"{episode.action}\n{episode.summary}",
         _hit("episode", episode, episode.summary, []),
         episode.created_at,
-        subjects=_subjects(episode.summary, files),
+        label=_label(episode.summary),
+        paths=files,
+        stands_alone=bool(episode.action),
         session=episode.session_id or episode.task_id,
         position=episode.index,
         parent_ids=episode.parent_episode_ids,
@@ -78,7 +82,8 @@ def _memory(data: bytes) -> Document | None:
         memory.content,
         _hit("memory", memory, memory.content, sources),
         memory.valid_from,
-        subjects=_subjects(memory.content, list(memory.file_hashes)),
+        label=_label(memory.content),
+        paths=list(memory.file_hashes),
         superseded_by=memory.superseded_by,
     )
 
@@ -86,9 +91,8 @@ def _memory(data: bytes) -> Document | None:
 _PARSERS = {"episode": _episode, "memo": _memo, "memory": _memory}
 
 
-def _subjects(text: str, paths: Sequence[str]) -> list[str]:
-    labels = [label[1]] if (label := _LABEL.match(text)) else []
-    return [name.replace("\\", "/").rpartition("/")[2] for name in (*labels, *paths)]
+def _label(text: str) -> str:
+    return label[1] if (label := _LABEL.match(text)) else ""
 
 
 def _hit(

@@ -51,12 +51,12 @@ class Lookup:
                 found.append(Postings(numbers, np.bincount(slots, weights).astype(np.float32)))
         return found
 
-    def subjects(self, names: Sequence[str]) -> dict[str, Numbers]:
-        """The records about each name that any record is about."""
+    def subjects(self, names: Sequence[str], *, labels: bool) -> dict[str, Numbers]:
+        """The records that have each name as their label, or else in the path of a file."""
         rows = self._db.execute(
             f"SELECT name, group_concat(number) FROM subjects_{self._scope} "
-            "WHERE name IN (SELECT value FROM json_each(?)) GROUP BY name",
-            (json.dumps(names),),
+            "WHERE name IN (SELECT value FROM json_each(?)) AND is_label = ? GROUP BY name",
+            (json.dumps(names), labels),
         )
         return {name: _numbers(numbers) for name, numbers in rows}
 

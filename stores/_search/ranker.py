@@ -5,14 +5,14 @@ from sqlite3 import Connection
 
 from arc._core.records import Hit
 from arc.stores._search import freshness, scoring, tables
-from arc.stores._search.catalog import Catalog
+from arc.stores._search.catalog import Catalog, Numbers
 from arc.stores._search.dates import dates_in
 from arc.stores._search.english import ASKS_WHEN
 from arc.stores._search.lookup import Lookup
 from arc.stores._search.terms import names_in, terms_of, without
 
 _CATALOGS = 64  # scopes kept in memory
-_COMMON_SHARE = 0.1
+_COMMON_SHARE = 0.2
 _COMMON_COUNT = 20
 
 
@@ -33,9 +33,8 @@ class Ranker:
             if not (opened := self._open(db, identity, scope)):
                 return query
             catalog, lookup = opened
-            common = max(_COMMON_COUNT, _COMMON_SHARE * catalog.episodes.sum())
-            subjects = lookup.subjects(names_in(query))
-            return without(query, [name for name in subjects if len(subjects[name]) >= common])
+            labels = lookup.subjects(names_in(query), labels=True)
+            return without(query, [name for name in labels if _are_many(labels[name], catalog)])
 
     def rank(
         self,
@@ -56,7 +55,7 @@ class Ranker:
             known = catalog.numbers
             evidence = scoring.Evidence(
                 postings=lookup.postings(terms_of(topic)),
-                subjects=list(lookup.subjects(names_in(query)).values()),
+                subjects=_subjects(query, catalog, lookup),
                 dates=dates_in(query),
                 asks_when=ASKS_WHEN.match(query) is not None,
                 cosines={known[key]: cosine for key, cosine in cosines.items() if key in known},
@@ -85,3 +84,16 @@ class Ranker:
         if len(self._catalogs) > _CATALOGS:
             del self._catalogs[next(iter(self._catalogs))]
         return catalog, Lookup(db, found.number)
+
+
+def _subjects(query: str, catalog: Catalog, lookup: Lookup) -> list[Numbers]:
+    """The records about each name in the query. A folder such as `src` singles out nothing."""
+    names = names_in(query)
+    files = lookup.subjects(names, labels=False).values()
+    labelled = lookup.subjects(names, labels=True).values()
+    return [*labelled, *(numbers for numbers in files if not _are_many(numbers, catalog))]
+
+
+def _are_many(numbers: Numbers, catalog: Catalog) -> bool:
+    episodes = catalog.episodes
+    return bool(episodes[numbers].sum() >= max(_COMMON_COUNT, _COMMON_SHARE * episodes.sum()))

@@ -12,29 +12,36 @@ import numpy as np
 
 from arc.stores._search.catalog import Catalog, Flags, Numbers, Scores
 from arc.stores._search.dates import NamedDate
+from arc.stores._search.documents import KINDS
 from arc.stores._search.lookup import Postings
 
 _MANY = 100  # of this many nearest records, the farthest is as good as unrelated
 _LEAST_COSINE = 0.2  # unrelated texts reach about this
 _LEAST_COSINE_RANGE = 0.2  # so that the best of poor matches is not scaled up to a good one
 _DAYS_TO_REPORT = 7  # what happened is often written down some days later
+_DAYS_TO_FADE = 30  # the age at which half of the favour for being recent is gone
 _DAY = 86_400
+_NAMED = 0.1  # being what the query names is a weak match in itself
 
 
 @dataclass(frozen=True)
 class Weights:
-    # The share of an episode's match that goes to those around it.
-    answer: float = 0.5  # the next one, if this one asks a question
-    near: float = 0.2  # otherwise the next two, the one before, its parents and its children
-    # Beside the words of a record and its neighbours, which count 1.
-    session: float = 0.3
-    vectors: float = 0.4
+    # What a match in a neighbour is worth to a remark, beside 1 for a match in the remark itself.
+    question: float = 0.8  # in the one before, if that asks a question
+    near: float = 0.5  # in any other up to two away, or in a parent or child
+    session: float = 0.2
+    vectors: float = 0.7
+    # A record that stands alone needs its neighbours less, and is long enough for a good vector.
+    alone: float = 0.3
+    vectors_alone: float = 1.0
     # Factors.
-    subject: float = 1.6
+    subject: float = 1.5
     date: float = 2.0
     says_when: float = 1.4
     opens_session: float = 1.2
-    length: float = 0.15  # an exponent
+    asks: float = 0.9
+    recent: float = 1.5
+    length: float = 0.1  # an exponent
 
 
 WEIGHTS = Weights()
@@ -53,54 +60,55 @@ class Evidence:
 
 def score(catalog: Catalog, evidence: Evidence, weights: Weights) -> tuple[Scores, Scores]:
     """Each record's score, which is 0 for no match, and what its own words alone would give."""
-    own, nearby, in_session = _by_words(catalog, evidence.postings, weights)
+    alone = catalog.stands_alone
+    own, words, session_words = _by_words(catalog, evidence.postings, weights)
     meaning = _by_meaning(catalog, evidence.cosines)
-    best_meaning = np.zeros(catalog.session.max() + 1, np.float32)
     similar = np.flatnonzero(meaning)
-    np.maximum.at(best_meaning, catalog.session[similar], meaning[similar])
+    session_meaning = np.zeros(len(session_words), np.float32)
+    np.maximum.at(session_meaning, catalog.session[similar], meaning[similar])
+    session = (session_words + session_meaning)[catalog.session]
+    meaning = _spread(catalog, similar, meaning[similar], weights)
+    match = words + meaning * np.where(alone, weights.vectors_alone, weights.vectors)
 
-    about = np.zeros(catalog.size, np.bool_)
+    factor = _standing(catalog, evidence.asks_when, weights)
+    named = np.zeros(catalog.size, np.bool_)
     for numbers in evidence.subjects:
-        about[numbers] = True
-    near_meaning = _spread(catalog, similar, meaning[similar], weights)
-    match = nearby + weights.vectors * near_meaning
-    context = in_session + weights.vectors * 2 * best_meaning[catalog.session]
-    factor = _standing(catalog, evidence.asks_when, weights) * np.where(about, weights.subject, 1)
-    named = about
+        named[numbers] = True
+    factor[named] *= weights.subject
     if evidence.dates:
         during, soon_after = _in_time(catalog, evidence.dates)
-        factor *= np.where(during, weights.date, 1) * np.where(soon_after, weights.date, 1)
+        factor[during] *= weights.date
+        factor[soon_after] *= weights.date
         if any(date.day or (date.month and date.year) for date in evidence.dates):
-            named = about | during
-    match += named * np.float32(0.1)  # being what the query names is a weak match in itself
-    return (match + weights.session * context) * factor * (catalog.present & (match > 0)), own
+            named |= during
+    else:
+        factor *= _recency(catalog, weights)
+    match[named] += _NAMED
+    scores = match + weights.session * np.where(alone, match, session)
+    return scores * factor * (catalog.present & (match > 0)), own
 
 
 def _by_words(
     catalog: Catalog, terms: Sequence[Postings], weights: Weights
 ) -> tuple[Scores, Scores, Scores]:
-    """BM25 of the record alone, with its neighbours, and of its session.
+    """BM25 of each record alone, of each with its neighbours, and of each session.
 
-    A term saturates after the neighbours' share is added. So a passage that covers the whole
+    A neighbour supplies only the terms that a record lacks. So a passage that covers the whole
     query beats one that repeats a part of it.
     """
     own, nearby = np.zeros((2, catalog.size), np.float32)
     sessions = np.zeros(catalog.session.max() + 1)
     for numbers, counts in terms:
-        rarity = _rarity(len(numbers), catalog.count)
         frequency = counts / (0.5 + 0.5 * catalog.relative_length[numbers])
-        own[numbers] += rarity * _saturated(frequency)
-        nearby += rarity * _saturated(_spread(catalog, numbers, frequency, weights))
+        values = _rarity(len(numbers), catalog.count) * _saturated(frequency)
+        own[numbers] += values
+        nearby += _spread(catalog, numbers, values, weights)
         totals = np.bincount(catalog.session[numbers], counts * catalog.episodes[numbers])
         rarity = _rarity(np.count_nonzero(totals), catalog.session_count)
         sessions[: len(totals)] += rarity * _saturated(totals)
-    nearby = _scaled(nearby, catalog.present)
-    in_session = _scaled(sessions[catalog.session], catalog.episodes)
-    return (
-        own,
-        nearby,
-        np.where(catalog.episodes, in_session * nearby[catalog.episodes].max(initial=0), nearby),
-    )
+    # Episodes set the scale, so that their order does not depend on what was consolidated.
+    top = float((nearby * catalog.episodes).max()) or float(nearby.max()) or 1
+    return own, nearby / top, sessions / (sessions.max() or 1)
 
 
 def _by_meaning(catalog: Catalog, cosines: Mapping[int, float]) -> Scores:
@@ -115,28 +123,43 @@ def _by_meaning(catalog: Catalog, cosines: Mapping[int, float]) -> Scores:
 
 
 def _spread(catalog: Catalog, numbers: Numbers, values: Scores, weights: Weights) -> Scores:
-    """The values of some records, with a share of each added to its neighbours."""
+    """For every record, the greater of its own value and its share of a neighbour's."""
     spread = np.zeros(catalog.size, np.float32)
     spread[numbers] = values
-    if len(catalog.children):
-        down, up = spread[catalog.parents], spread[catalog.children]
-        np.add.at(spread, catalog.children, weights.near * down)
-        np.add.at(spread, catalog.parents, weights.near * up)
-    following = catalog.next[numbers]
-    spread[following] += values * np.where(catalog.asks[numbers], weights.answer, weights.near)
-    spread[catalog.next[following]] += weights.near * values
-    spread[catalog.previous[numbers]] += weights.near * values
+    after, before, near = catalog.next[numbers], catalog.previous[numbers], values * weights.near
+    shares = [
+        (after, np.where(catalog.asks[numbers], values * weights.question, near)),
+        (before, near),
+        (catalog.next[after], near),
+        (catalog.previous[before], near),
+    ]
+    for givers, takers in (catalog.parents, catalog.children), (catalog.children, catalog.parents):
+        links = np.flatnonzero(spread[givers])
+        shares.append((takers[links], spread[givers[links]] * weights.near))
+    for takers, share in shares:
+        need = np.where(catalog.stands_alone[takers], np.float32(weights.alone), np.float32(1))
+        np.maximum.at(spread, takers, share * need)
     spread[0] = 0
     return spread
 
 
 def _standing(catalog: Catalog, asks_when: bool, weights: Weights) -> Scores:
-    """Favours episodes that say more, and those that open a session and so set its topic."""
-    length = np.clip(catalog.relative_length, 0.25, 2) ** weights.length
-    factor: Scores = np.where(catalog.episodes, length, np.float32(1))
-    factor[(catalog.previous == 0) & (catalog.next > 0)] *= weights.opens_session
+    """Favours remarks that say more, that tell rather than ask, and that open a session."""
+    factor: Scores = np.clip(catalog.relative_length, 0.25, 2) ** weights.length
+    factor[catalog.previous == 0] *= weights.opens_session
+    factor[catalog.asks] *= weights.asks
+    factor[catalog.stands_alone] = 1
     if asks_when:
         factor[catalog.says_when] *= weights.says_when
+    return factor
+
+
+def _recency(catalog: Catalog, weights: Weights) -> Scores:
+    """A report describes a state, which may have changed since. An active memory holds now."""
+    age = (catalog.time.max() - catalog.time).clip(0).astype(np.float32) / _DAY
+    age[catalog.kind == KINDS.index("memory")] = 0
+    bonus = (weights.recent - 1) / (1 + age / _DAYS_TO_FADE)
+    factor: Scores = 1 + bonus * catalog.stands_alone
     return factor
 
 
@@ -162,7 +185,3 @@ def _rarity(holders: int, total: int) -> float:
 
 def _saturated(frequency: Scores) -> Scores:
     return frequency / (frequency + 1)
-
-
-def _scaled(scores: Scores, among: Flags) -> Scores:
-    return scores / (float((scores * among).max()) or 1)

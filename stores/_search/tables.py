@@ -8,6 +8,7 @@ up again inside its own transaction.
 
 import json
 from collections.abc import Sequence
+from pathlib import PureWindowsPath
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from arc.stores._search.documents import Document, document_of
 from arc.stores._search.english import SAYS_WHEN
 from arc.stores._search.terms import indexable, words_of
 
-VERSION = 3  # raise it when the tables, the documents or their terms change
+VERSION = 4  # raise it when the tables, the documents or their terms change
 TOKENIZER = "tokenize = 'porter unicode61 remove_diacritics 2'"
 
 _TABLES = """
@@ -28,17 +29,20 @@ CREATE TABLE unpurged (scope INTEGER PRIMARY KEY)
 _SCOPE_TABLES = """
 CREATE TABLE records_{n} (
     number INTEGER PRIMARY KEY, kind TEXT, id TEXT, revision INTEGER, length INTEGER, time REAL,
-    position INTEGER, asks INTEGER, says_when INTEGER, superseded INTEGER, session TEXT,
-    parents TEXT, UNIQUE (id, kind)
+    position INTEGER, asks INTEGER, says_when INTEGER, superseded INTEGER, stands_alone INTEGER,
+    session TEXT, parents TEXT, UNIQUE (id, kind)
 );
 CREATE INDEX revisions_{n} ON records_{n} (revision);
 CREATE TABLE hits_{n} (number INTEGER PRIMARY KEY, hit TEXT, superseded_by TEXT);
-CREATE TABLE subjects_{n} (name TEXT, number INTEGER, PRIMARY KEY (name, number)) WITHOUT ROWID;
+CREATE TABLE subjects_{n} (
+    name TEXT, is_label INTEGER, number INTEGER, PRIMARY KEY (name, is_label, number)
+) WITHOUT ROWID;
 CREATE INDEX subjects_of_{n} ON subjects_{n} (number);
 CREATE VIRTUAL TABLE text_{n} USING fts5(words, {tokenizer});
 CREATE VIRTUAL TABLE stems_{n} USING fts5vocab(text_{n}, instance)
 """
 _MAX_POSITION = 2**62
+_MAX_FILES = 50  # a thread that read more is not about any one of them
 
 
 class Scope(NamedTuple):
@@ -163,7 +167,7 @@ def _replace(db: Connection, scope: int, row: Row) -> None:
     document = document_of(row)
     words = indexable(document.searchable) if document else ""
     number = db.execute(
-        f"REPLACE INTO records_{scope} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        f"REPLACE INTO records_{scope} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (known[0] if known else None, row.kind, row.id, row.revision, *_traits(document, words)),
     ).lastrowid
     if document is None:
@@ -173,13 +177,21 @@ def _replace(db: Connection, scope: int, row: Row) -> None:
         f"INSERT INTO hits_{scope} VALUES (?, ?, ?)",
         (number, document.hit.model_dump_json(), document.superseded_by),
     )
-    names = {" ".join(words_of(subject)) for subject in document.subjects}
-    db.executemany(f"INSERT INTO subjects_{scope} VALUES (?, ?)", [(n, number) for n in names])
+    subjects = [(name, is_label, number) for name, is_label in _subjects(document)]
+    db.executemany(f"INSERT INTO subjects_{scope} VALUES (?, ?, ?)", subjects)
+
+
+def _subjects(document: Document) -> set[tuple[str, bool]]:
+    """Its label, and for each file the name, the name without its suffix, and the folder."""
+    files = [PureWindowsPath(path) for path in document.paths[:_MAX_FILES]]  # takes both slashes
+    names = [(name, False) for file in files for name in (file.name, file.stem, file.parent.name)]
+    names.append((document.label, True))
+    return {(" ".join(words_of(name)), is_label) for name, is_label in names if name}
 
 
 def _traits(document: Document | None, words: str) -> tuple[object, ...]:
     if document is None:
-        return 0, 0, 0, False, False, False, "", None
+        return 0, 0, 0, False, False, False, False, "", None
     return (
         len(words.split()) or 1,
         document.time.timestamp(),
@@ -187,6 +199,7 @@ def _traits(document: Document | None, words: str) -> tuple[object, ...]:
         "?" in words[-200:],
         SAYS_WHEN.search(words) is not None,
         document.superseded_by is not None,
+        document.stands_alone,
         document.session,
         json.dumps(document.parent_ids) if document.parent_ids else None,
     )
