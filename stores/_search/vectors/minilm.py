@@ -19,7 +19,7 @@ class OnnxEncoder:
 
     def __init__(self, model: Path, tokenizer: Path) -> None:
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
-        import onnxruntime
+        import onnxruntime  # type: ignore[import-untyped]
         from tokenizers import Tokenizer
 
         onnxruntime.disable_telemetry_events()

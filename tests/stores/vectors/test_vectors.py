@@ -172,7 +172,8 @@ async def test_reopening_embeds_nothing_again_and_no_text_is_on_disk(embedded, s
     words = Words()
     for turn in range(3):
         await first.close()
-        assert await nearest(first := embedded(words), "whales") == ["b"]
+        first = embedded(words)
+        assert await nearest(first, "whales") == ["b"]
         await store.commit("s", [fact(f"n{n}", f"new{turn}{n}") for n in range(70)])
     assert not any("apples" in text for text in words.seen)
     files = [path for path in (store.folder / "vectors.chroma").rglob("*") if path.is_file()]
