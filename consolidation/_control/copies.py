@@ -14,7 +14,7 @@ MAX_BYTES = 50_000_000
 
 def files_holding(root: Path, eraser: Eraser, likely: Iterable[str]) -> tuple[list[str], bool]:
     """Their paths, and whether every file was read. The `likely` ones are read first."""
-    found, seen, room, is_complete = [], set[Path](), MAX_BYTES, True
+    found, seen, room, is_complete = list[str](), set[Path](), MAX_BYTES, True
     root = root.resolve()
     for path in chain((root / name for name in sorted(likely)), _walk(root)):
         if len(seen) == MAX_FILES:

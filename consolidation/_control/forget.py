@@ -15,6 +15,7 @@ from arc._core.records import Episode, LongTermMemory, SessionMemo, now
 from arc._core.repository import Repository
 from arc._core.store import Lease, Write
 from arc._core.text import one_line, well_formed
+from arc.consolidation._applying.catalogue import Catalogue
 from arc.consolidation._consolidator import LEASE
 from arc.consolidation._control.copies import files_holding
 from arc.consolidation._control.eraser import Eraser
@@ -48,7 +49,9 @@ class Forgetting:
     async def run(self) -> Receipt:
         await self._subject()  # a wrong request need not wait for the lease
         async with contextlib.AsyncExitStack() as leases:
-            subject, plan = await self._commit(leases, await self._pause_consolidation(leases))
+            lease = await self._pause_consolidation(leases)
+            subject, plan = await self._commit(leases, lease)
+            await Catalogue(self.repository).catch_up(lease)  # it has digests of the memories
         leftovers = await self._scrub()
         receipt = await self._receipt(subject, plan, dry_run=False)
         receipt.copies_kept[:0] = leftovers

@@ -102,6 +102,8 @@ def _writes(repository: Repository, episodes: Sequence[Episode]) -> list[Put]:
             task_id = derived_id("ingest", group[start].id)
             for episode in group[start : start + EPISODES_PER_JOB]:
                 episode.task_id = task_id
-    times = {episode.task_id: episode.created_at for episode in episodes}
-    jobs = [Job(id=task_id, task_id=task_id, created_at=at) for task_id, at in times.items()]
+    jobs = [
+        Job(id=derived_id("job", last.id), task_id=last.task_id, created_at=last.created_at)
+        for last in {episode.task_id: episode for episode in episodes}.values()
+    ]
     return [*map(repository.episodes.put, episodes), *map(repository.jobs.put, jobs)]

@@ -7,8 +7,7 @@ from arc._core.records import LongTermMemory, now
 from arc._core.repository import Repository
 from arc._core.text import derived_id, well_formed
 from arc.consolidation._control.lookup import find_item
-from arc.consolidation._long_term import NOTE_CHARS
-from arc.consolidation._wording import fingerprint
+from arc.consolidation._long_term import NOTE_CHARS, PERSONS_CATEGORY, archived, memory_id_of
 
 _ACTIVE = {"valid_to": None, "superseded_by": None, "reason": None}
 
@@ -27,16 +26,20 @@ async def correct(
         raise ConfigError(f"{old.id} was superseded by {old.superseded_by}: correct that one.")
     if old.active and old.content == content:
         return old
-    new_id = derived_id("mem", fingerprint(content))
+    new_id = memory_id_of(content)
     if new_id == old.id:  # only the spelling differs
         new_id = derived_id("mem", old.id, content)
     rows = await repository.store.get(repository.scope, table.kind, [new_id])
-    known = table.parse(rows[0]) if rows else LongTermMemory(id=new_id, scope=old.scope, content="")
-    stated = {"content": content, "category": "note", "valid_from": at, "updated_at": at}
-    new = known.model_copy(update={**_ACTIVE, **stated, "file_hashes": {}})
+    new, history = LongTermMemory(id=new_id, scope=old.scope, content=content, valid_from=at), []
+    if rows and (known := table.parse(rows[0])).active:
+        new = known.model_copy(update={"support": known.support + 1})
+    elif rows:
+        history.append(table.put(archived(known)))
+    new = new.model_copy(update={"category": PERSONS_CATEGORY, "updated_at": at})
     ended = {"superseded_by": new_id, "valid_to": at, "reason": "Corrected by a person."}
     await repository.commit(
         [
+            *history,
             table.put(old.model_copy(update={**ended, "updated_at": at}), revision),
             table.put(new, rows[0].revision if rows else 0),
         ]

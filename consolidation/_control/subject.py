@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from arc._core.records import Episode, LongTermMemory, SessionMemo
 from arc._core.repository import Repository
 from arc.consolidation._control.lookup import Item
+from arc.consolidation._long_term import is_a_persons
 from arc.consolidation._statements import sentences, statements
 from arc.consolidation._wording import terms
 
@@ -56,7 +57,7 @@ async def subject_of(repository: Repository, item: Item) -> Subject:
 
 def rests_only_on(memory: LongTermMemory, ids: set[str]) -> bool:
     """A note has a person behind it too, unless a task took it down in a memo."""
-    if memory.category == "note":
+    if is_a_persons(memory):
         taken_down = memory.source_memo_ids and not memory.source_episode_ids
         return bool(taken_down) and ids.issuperset(memory.source_memo_ids)
     sources = memory.source_episode_ids or memory.source_memo_ids

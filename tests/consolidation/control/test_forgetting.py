@@ -166,6 +166,18 @@ async def test_a_paused_task_does_not_repeat_a_thread_whose_episode_was_forgotte
     assert "Zorblat" not in json.dumps(await arc.export())
 
 
+@pytest.mark.parametrize("kind", ["episode", "memo"])
+async def test_a_job_that_awaits_the_model_survives_the_loss_of_its_sources(make_arc, kind):
+    failing = make_arc({"": ["{broken"]}, policy="model").memory
+    await failing.ingest([{"summary": FACT}])
+    assert (await failing.consolidate()).errors
+    [hit] = await failing.search("Zorblat", kinds=[kind])
+    await failing.forget(hit.id)
+    arc = make_arc()
+    assert (await arc.memory.consolidate(retry_failed=True)).errors == []
+    assert "Zorblat" not in json.dumps(await arc.export())
+
+
 async def test_an_unclear_request_forgets_nothing(make_arc):
     memory = make_arc().memory
     await memory.remember(FACT)
