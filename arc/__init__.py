@@ -9,18 +9,21 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from arc._core.errors import ArcError, ConfigError, NotFoundError, ToolError
     from arc._core.events import Event
+    from arc._core.permissions import Rule
     from arc._core.records import (
         Artifact,
         Episode,
         EpisodeTrace,
         Hit,
         LongTermMemory,
+        Question,
         RunResult,
         SessionMemo,
         Task,
     )
     from arc._core.usage import Price, Usage
     from arc._facade.arc import Arc
+    from arc._facade.run import Run
     from arc._tools.context import ThreadContext, ToolContext, ToolProvider
     from arc._tools.tool import Finish, tool
 
@@ -37,6 +40,9 @@ __all__ = [
     "LongTermMemory",
     "NotFoundError",
     "Price",
+    "Question",
+    "Rule",
+    "Run",
     "RunResult",
     "SessionMemo",
     "Task",
@@ -52,6 +58,7 @@ __all__ = [
 _HOMES = (
     "_core.errors",
     "_core.usage",
+    "_core.permissions",
     "_core.records",
     "_core.events",
     "_tools.context",

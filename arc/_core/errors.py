@@ -2,7 +2,17 @@
 
 from typing import Literal
 
-PauseReason = Literal["approval", "credit", "interrupted", "max_turns", "question"]
+PauseReason = Literal[
+    "approval",
+    "budget",
+    "credit",
+    "deadline",
+    "interrupted",
+    "max_threads",
+    "max_turns",
+    "question",
+    "requested",
+]
 
 
 class ArcError(Exception):
@@ -39,6 +49,10 @@ class ContextOverflowError(ModelError):
 
 class ToolError(ArcError):
     """A tool call failed. The message goes to the model, so say how to correct the call."""
+
+
+class InvalidCallError(ToolError):
+    """The model named no such tool, or gave arguments that do not fit."""
 
 
 class ThreadFailure(ArcError):

@@ -14,6 +14,7 @@ class Evidence(BaseModel):
     artifacts: dict[str, Artifact] = {}
     warnings: list[str] = []
     recalled: list[str] = []  # ids of the notes that were shown
+    collected: list[str] = []  # background episodes that were handed over
     images: int = 0  # shown to the model
     exit_code: int | None = None
 
@@ -31,6 +32,7 @@ class Evidence(BaseModel):
         self.read = list(dict.fromkeys(self.read + later.read))
         self.modified = list(dict.fromkeys(self.modified + later.modified))
         self.warnings = list(dict.fromkeys(self.warnings + later.warnings))
+        self.collected += later.collected
         self.images += later.images
         self.hashes.update(later.hashes)
         self.artifacts.update(later.artifacts)

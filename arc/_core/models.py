@@ -17,6 +17,11 @@ def text_block(text: str) -> Block:
     return {"type": "text", "text": text}
 
 
+def notice_block(text: str) -> Block:
+    """Arc's own voice, as the prompts describe it."""
+    return text_block(f"<arc-notice>{text}</arc-notice>")
+
+
 def text_of(content: str | Sequence[Block]) -> str:
     if isinstance(content, str):
         return content
@@ -52,6 +57,7 @@ class ModelRequest:
     max_tokens: int
     tools: Sequence[dict[str, Any]] = ()
     output_schema: dict[str, Any] | None = None
+    counted: tuple[int, int] = (0, 0)  # the API has counted so many tokens in so many messages
     cache: bool = True  # off for a request whose prefix will not be sent again
 
 
@@ -66,6 +72,7 @@ class ModelReply:
     stop_reason: str
     model: str
     usage: Tokens
+    context_tokens: int = 0  # the prompt, cached or not, and this reply
     refusal: str | None = None  # the category, when the model refused
 
 
@@ -85,6 +92,9 @@ TextListener = Callable[[str, bool], None]
 class Models(Protocol):
     def resolve(self, name: str) -> ModelChoice:
         """Raises ConfigError, listing the tiers, for a name that is no tier or model id."""
+
+    def context_limit(self, name: str) -> int:
+        """The largest prompt, in tokens, that fits the model and stays below any price step."""
 
     async def ask(
         self, request: ModelRequest, meter: Meter, on_text: TextListener | None = None

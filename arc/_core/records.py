@@ -167,6 +167,9 @@ class Task(Record):
     prompt_hash: str = ""
     status: RunStatus | Literal["running"] = "running"
     model: str = ""
+    tier: str = ""
+    typed: bool = False  # it was given an `output_type`
+    caller: Any = None  # as far as JSON can hold it
     attempt: int = 1  # goes up with each resume
     text: str = ""
     output: Any = None
@@ -187,6 +190,33 @@ class Assignment(Record):
     expect_files: list[str] = []
     skill: str | None = None
     local: bool = False
+    background: bool = False
+
+
+APPROVAL_OPTIONS = ("yes", "no", "always for this task")
+ONE_AT_A_TIME = "one at a time"  # a further option, when several calls are asked about together
+
+
+class Question(Record):
+    """A question or an approval that a task has put to a person."""
+
+    task_id: str
+    episode_id: str | None = None
+    kind: Literal["question", "approval"]
+    question: str
+    options: list[str] = []
+    tools: list[str] = []  # what an approval covers
+    call_ids: list[str] = []
+    answer: str | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def request_id(self) -> str:
+        return self.id
+
+    @property
+    def is_open(self) -> bool:
+        return self.answer is None
 
 
 class Job(Record):

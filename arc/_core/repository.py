@@ -14,6 +14,7 @@ from arc._core.records import (
     Forgotten,
     Job,
     LongTermMemory,
+    Question,
     Record,
     SessionMemo,
     Task,
@@ -94,6 +95,7 @@ class Repository:
         self.episodes = Table(store, scope, "episode", Episode, ("task_id", "session_id"))
         self.memos = Table(store, scope, "memo", SessionMemo, ("task_id", "session_id"))
         self.memories = Table(store, scope, "memory", LongTermMemory, ("category", "active"))
+        self.questions = Table(store, scope, "question", Question, ("task_id", "is_open"))
         self.jobs = Table(store, scope, "job", Job)
         self.forgotten = Table(store, scope, "forgotten", Forgotten)
 

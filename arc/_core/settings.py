@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic_core import from_json
 
 from arc._core.errors import ConfigError
+from arc._core.permissions import Rule, RuleFunction
 from arc._core.text import did_you_mean
 from arc._core.usage import Price
 
@@ -42,6 +43,12 @@ class Settings(BaseModel):
 
     max_concurrency: PositiveInt = 8
     max_turns: PositiveInt = 50
+    max_threads: PositiveInt = 500
+    max_concurrent_tools: PositiveInt | None = None
+    deadline: Seconds | None = None
+    max_repeats: Annotated[int, Field(ge=2)] = 6
+    max_invalid_calls: PositiveInt = 5
+    compact_at: Annotated[int, Field(ge=1_000)] | None = None
     thread_max_steps: PositiveInt = 40
     thread_timeout: Seconds = 900
     command_timeout: Seconds = 300
@@ -73,13 +80,14 @@ class Settings(BaseModel):
     web_search: Literal["anthropic"] | Callable[..., Any] = "anthropic"
     web_allow_private: bool = False
 
-    permissions: Literal["ask", "allow"] = "ask"
+    permissions: Literal["ask", "allow"] | list[Rule | RuleFunction] = "ask"
+    max_questions: NonNegativeInt = 20
     secrets: list[Annotated[SecretStr, Field(min_length=4)]] = []
     builtin_tools: list[str] | None = None
     thread_tools: Sequence[Any] = ()
     orchestrator_tools: Sequence[Any] = ()
     tool_provider: Any = None
-    ask_user: Callable[..., Any] | None = None
+    ask_user: Callable[..., Any] | Literal["later"] | None = None
     tell_user: Callable[..., Any] | None = None
 
 

@@ -25,6 +25,13 @@ def clip(text: str, limit: int) -> str:
     return f"{text[:limit]}… [cut: {len(text) - limit:,} more characters]"
 
 
+def both_ends(text: str, limit: int) -> str:
+    """Keep the beginning and the end, and mark the cut."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit - limit // 3]} […] {text[len(text) - limit // 3 :]}"
+
+
 def one_line(text: str, limit: int) -> str:
     line = " ".join(text[: limit * 4].split())
     return line if len(line) <= limit else line[: limit - 1] + "…"

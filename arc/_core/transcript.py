@@ -10,6 +10,8 @@ The running loop and a resumed one both get their state from `apply`, so they ca
 | `user` | blocks for the next user message; a `notice` names the kind of nudge |
 | `reply` | the model answered |
 | `tool_start`, `tool_result` | a call is about to have its effect; it has finished |
+| `mail` | a message from the user, which waits for the next step |
+| `compacted` | a summary takes the place of the messages before `cut` |
 | `evidence` | what was observed outside a finished call |
 | `end` | the turn is over |
 """
@@ -20,9 +22,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from arc._core.evidence import Evidence
-from arc._core.models import Block, Message, text_of
+from arc._core.models import Block, Message, notice_block, text_of
+from arc._core.text import both_ends
 
 Entry = dict[str, Any]
+_SAID_CHARS = 20_000
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -38,11 +42,18 @@ class Turn:
     model: str = ""
     texts: list[str] = field(default_factory=list)
     notices: Counter[str] = field(default_factory=Counter)
-    calls: list[tuple[Block, Entry]] = field(default_factory=list)
+    rounds: list[list[tuple[Block, Entry]]] = field(default_factory=list)  # calls, by reply
+    opening: list[Block] = field(default_factory=list)
+    mail: list[str] = field(default_factory=list)
+    compacted_at: int | None = None  # the step
     evidence: Evidence = field(default_factory=Evidence)
     setting: dict[str, Any] = field(default_factory=dict)  # a thread's sandbox and skills
     finish: Entry | None = None  # the result of a tool that ends the turn
     ending: Entry | None = None
+
+    @property
+    def calls(self) -> list[tuple[Block, Entry]]:
+        return [call for calls in self.rounds for call in calls]
 
 
 class Transcript:
@@ -53,7 +64,10 @@ class Transcript:
         self.recalled_ids: list[str] = []
         self.started: set[str] = set()
         self._sent: list[Message] = []
-        self._replaced: list[Message] = []
+        self._exchanged: list[Message] = []  # all that was ever sent, whatever replaced it
+        self._said: list[str] = []  # by the user, apart from this turn's opening
+        self.counted = (0, 0)  # as in ModelRequest
+        self.opening_position = 0
         self._calls: dict[str, Block] = {}  # those of the latest reply
         self._results: dict[str, Block] = {}
         self._unsent: list[Block] = []
@@ -78,15 +92,24 @@ class Transcript:
 
     @property
     def full_history(self) -> list[Message]:
-        return [*self._replaced, *self.messages]
+        return [*self._exchanged, *self._next_message()]
 
-    def apply(self, entry: Entry) -> None:
+    def has_failed(self, call_id: str) -> bool:
+        return bool(self._results.get(call_id, {}).get("is_error"))
+
+    def apply(self, entry: Entry) -> None:  # noqa: C901 (a case for each entry)
         match entry["type"]:
             case "turn":
+                self._said += [block["text"] for block in self.turn.opening[-1:]]
                 self.turn = Turn(entry["id"], entry["at"])
+                self.opening_position = len(self._sent)
             case "setup":
                 self.system, self.tools = entry["system"], entry["tools"]
-                self._sent = _without_thinking(self._sent)
+                self._sent, self.counted = _without_thinking(self._sent), (0, 0)
+            case "compacted":
+                self._compact(entry)
+            case "mail":
+                self.turn.mail.append(entry["text"])
             case "history":
                 self._replace_history(entry)
             case "user":
@@ -113,9 +136,23 @@ class Transcript:
         self._calls, self._results, self._unsent, self.started = {}, {}, [], set()
 
     def _replace_history(self, entry: Entry) -> None:
-        self._replaced += self.messages
-        self._start_afresh([Message(m["role"], m["content"]) for m in entry["messages"]])
-        self.recalled_ids = []
+        messages = [Message(m["role"], m["content"]) for m in entry["messages"]]
+        self._exchanged += [*self._next_message(), *messages]
+        self._start_afresh(messages)
+        self._said = [text for m in messages if m.role == "user" and (text := text_of(m.content))]
+        self.turn, self.recalled_ids, self.counted = Turn(), [], (0, 0)
+
+    def _compact(self, entry: Entry) -> None:
+        """The task, and what the user said, stay word for word."""
+        messages, turn = self.messages, self.turn
+        notes = f"The conversation was compacted. Notes on it:\n{entry['summary']}"
+        if self._said:
+            said = "\n---\n".join(both_ends(text, _SAID_CHARS // 5) for text in self._said)
+            notes += f"\n\nThe user's other messages, in order:\n{both_ends(said, _SAID_CHARS)}"
+        head = Message("user", [*turn.opening[:-1], notice_block(notes), *turn.opening[-1:]])
+        self._exchanged += self._next_message()
+        self._start_afresh([head, *_without_thinking(messages[entry["cut"] :])])
+        self.counted, self.opening_position, turn.compacted_at = (0, 0), 0, turn.steps
 
     def _add_user_blocks(self, entry: Entry) -> None:
         # A turn's first message ends with its prompt, so a notice goes before that.
@@ -127,12 +164,21 @@ class Transcript:
         self.turn.stop_reason = ""
         if "notice" in entry:
             self.turn.notices[entry["notice"]] += 1
+        else:
+            self.turn.opening = entry["content"]
+        if entry.get("notice") == "mail":
+            self._said.append(self.turn.mail.pop(0))
 
     def _add_reply(self, entry: Entry) -> None:
         content, turn = entry["content"], self.turn
         if content:
-            self._start_afresh([*self.messages, Message("assistant", content)])
+            exchange = [*self._next_message(), Message("assistant", content)]
+            self._exchanged += exchange
+            self._start_afresh(self._sent + exchange)
+            self.counted = (entry["tokens"], len(self._sent)) if entry.get("tokens") else (0, 0)
             self._calls = {block["id"]: block for block in content if block["type"] == "tool_use"}
+        if content and self._calls:
+            turn.rounds.append([])
         turn.steps += 1
         turn.model, turn.stop_reason = entry["model"], entry["stop_reason"]
         turn.cut_offs = turn.cut_offs + 1 if turn.stop_reason == "max_tokens" else 0
@@ -143,7 +189,7 @@ class Transcript:
         if entry.get("is_error"):
             block["is_error"] = True
         self._results[entry["id"]] = block
-        self.turn.calls.append((self._calls[entry["id"]], entry))
+        self.turn.rounds[-1].append((self._calls[entry["id"]], entry))
         if "finish" in entry:
             self.turn.finish = entry
         if "evidence" in entry:

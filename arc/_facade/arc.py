@@ -3,21 +3,25 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable, Mapping
+from functools import partial
 from importlib import import_module
 from typing import Any, Self, Unpack
 
 from arc._core.errors import ArcError, NotFoundError
 from arc._core.events import Done, Event
-from arc._core.records import Episode, EpisodeTrace, RunResult, Task
+from arc._core.records import Episode, EpisodeTrace, Question, RunResult, Task
 from arc._core.settings import load_settings
-from arc._facade.arguments import RunOptions, checked_id, checked_request
+from arc._facade.answers import give_answer, pending_questions
+from arc._facade.arguments import ResumeOptions, RunOptions, checked_id, checked_request
 from arc._facade.blocking import run_blocking
 from arc._facade.doctor import Check, examine
 from arc._facade.export import export_scope
 from arc._facade.importing import ImportReport, import_scope
+from arc._facade.run import Run
 from arc._facade.wiring import Parts
+from arc._orchestration.control import Control
 from arc._orchestration.request import TaskRequest
-from arc._orchestration.results import as_it_stands, result_of
+from arc._orchestration.results import as_it_stands, interrupted_result, result_of
 from arc.consolidation import Memory
 
 
@@ -28,7 +32,7 @@ class Arc:
         self.settings = load_settings(settings)
         self._parts = Parts(self.settings)
         self._repository = self._parts.repository(self.settings.scope)
-        self._running: set[asyncio.Task[RunResult]] = set()
+        self._under_way: set[Run] = set()
 
     @property
     def memory(self) -> Memory:
@@ -38,7 +42,7 @@ class Arc:
         """`memory`, for another scope of the same store."""
         return self._parts.memory(checked_id("scope", scope) or self.settings.scope).memory
 
-    async def run(self, prompt: str, **options: Unpack[RunOptions]) -> RunResult:
+    async def run(self, prompt: str | None, **options: Unpack[RunOptions]) -> RunResult:
         """Do a task. Its failure is in the result; only wrong usage and store faults raise."""
         async with contextlib.aclosing(self.stream(prompt, **options)) as events:
             async for event in events:
@@ -46,7 +50,7 @@ class Arc:
                     return event.result
         raise AssertionError("every stream ends with Done")
 
-    def run_sync(self, prompt: str, **options: Unpack[RunOptions]) -> RunResult:
+    def run_sync(self, prompt: str | None, **options: Unpack[RunOptions]) -> RunResult:
         """`run`, then `close`, from sync code or a notebook."""
 
         async def run_and_close() -> RunResult:
@@ -55,22 +59,38 @@ class Arc:
 
         return run_blocking(run_and_close())
 
-    async def stream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Event]:
+    async def stream(
+        self, prompt: str | None, **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[Event]:
         """Do a task and yield its events. Closing the stream early pauses the task."""
-        request = checked_request(prompt, options)
-        scope = checked_id("scope", options.get("scope")) or self.settings.scope
-        self._parts.models.check_credentials()
-        events: asyncio.Queue[Event | None] = asyncio.Queue()
-        task = asyncio.create_task(self._run_task(request, scope, events.put_nowait))
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
-        task.add_done_callback(lambda _: events.put_nowait(None))
+        run = self._launch(prompt, options, steered=False)
         try:
-            while event := await events.get():
+            async for event in run.events():
                 yield event
-            yield Done(task_id=request.task_id, result=task.result())
         finally:
-            await _stop(task)
+            await run._interrupt()
+
+    async def start(self, prompt: str | None, **options: Unpack[RunOptions]) -> Run:
+        """Start a task, and return a handle to watch and steer it by."""
+        run = self._launch(prompt, options, steered=True)
+        await run._accepted()
+        return run
+
+    async def resume(self, task_id: str, **options: Unpack[ResumeOptions]) -> RunResult:
+        """Carry on with a task that paused or whose process died. Nothing finished is repeated."""
+        return await self.run(None, task_id=task_id, **options)
+
+    async def pending(
+        self, task_id: str | None = None, *, scope: str | None = None
+    ) -> list[Question]:
+        """The questions and approvals that wait for an answer, oldest first."""
+        return await pending_questions(self._parts.repository(self._scope(scope)), task_id)
+
+    async def answer(
+        self, request_id: str, answer: str | bool, *, scope: str | None = None
+    ) -> Question:
+        """Settle a question. A started run goes on by itself; a paused one needs `resume`."""
+        return await give_answer(self._parts.repository(self._scope(scope)), request_id, answer)
 
     async def tasks(self, limit: int = 20) -> list[Task]:
         """The latest tasks, newest first."""
@@ -127,7 +147,7 @@ class Arc:
     async def close(self) -> None:
         """Pause what still runs, finish consolidation, and release files and connections."""
         loop = asyncio.get_running_loop()
-        await asyncio.gather(*(_stop(t) for t in list(self._running) if t.get_loop() is loop))
+        await asyncio.gather(*(r._interrupt() for r in list(self._under_way) if r._loop is loop))
         await self._parts.close()
 
     async def __aenter__(self) -> Self:
@@ -138,8 +158,18 @@ class Arc:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _run_task(
-        self, request: TaskRequest, scope: str, publish: Callable[[Event], None]
+    def _scope(self, scope: str | None) -> str:
+        return checked_id("scope", scope) or self.settings.scope
+
+    def _launch(self, prompt: str | None, options: RunOptions, *, steered: bool) -> Run:
+        request, scope = checked_request(prompt, options), self._scope(options.get("scope"))
+        self._parts.models.check_credentials()
+        attempt = partial(self._attempt, request, scope)
+        interrupted = partial(interrupted_result, self._parts.repository(scope), request.task_id)
+        return Run(request.task_id, attempt, interrupted, self._under_way, steered=steered)
+
+    async def _attempt(
+        self, request: TaskRequest, scope: str, control: Control, publish: Callable[[Event], None]
     ) -> RunResult:
         services = await self._parts.services(scope)
         consolidator = self._parts.memory(scope).consolidator
@@ -147,18 +177,10 @@ class Arc:
         # LangGraph takes a second to import, which commands that only read should not pay.
         runner = await asyncio.to_thread(import_module, "arc._orchestration.task")
         try:
-            result: RunResult = await runner.run_task(services, request, publish)
+            result: RunResult = await runner.run_task(services, request, control, publish)
         finally:
             consolidator.wake()
         return result
 
     def _not_found(self, kind: str, record_id: str) -> NotFoundError:
         return NotFoundError(f"There is no {kind} {record_id!r} in scope {self.settings.scope!r}.")
-
-
-async def _stop(task: asyncio.Task[RunResult]) -> None:
-    """Cancel a task and wait while it saves its work."""
-    if not task.done():
-        if not task.cancelling():
-            task.cancel()
-        await asyncio.wait([task])

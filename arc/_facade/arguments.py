@@ -14,23 +14,27 @@ MAX_PROMPT_CHARS = 4_000_000
 MAX_ID_CHARS = 200
 
 
-class RunOptions(TypedDict, total=False):
-    session_id: str | None
-    task_id: str | None
-    history: Sequence[Any] | None
+class ResumeOptions(TypedDict, total=False):
     output_type: type[BaseModel] | None
     scope: str | None
     caller: Any
 
 
-def checked_request(prompt: str, options: RunOptions) -> TaskRequest:
+class RunOptions(ResumeOptions, total=False):
+    session_id: str | None
+    task_id: str | None
+    history: Sequence[Any] | None
+
+
+def checked_request(prompt: str | None, options: RunOptions) -> TaskRequest:
     for name in options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(
             f"Unknown argument {name!r}.{did_you_mean(name, RunOptions.__annotations__)}"
         )
-    if not isinstance(prompt, str) or not prompt.strip():
+    continues = prompt is None and options.get("task_id")
+    if not continues and not (isinstance(prompt, str) and prompt.strip()):
         raise ConfigError("The prompt is empty: say what you want done.")
-    if len(prompt) > MAX_PROMPT_CHARS:
+    if prompt and len(prompt) > MAX_PROMPT_CHARS:
         raise ConfigError(
             f"The prompt is over {MAX_PROMPT_CHARS:,} characters: put the material in a file."
         )
@@ -39,7 +43,7 @@ def checked_request(prompt: str, options: RunOptions) -> TaskRequest:
         raise ConfigError(f"output_type must be a pydantic model class, not {output_type!r}.")
     return TaskRequest(
         task_id=checked_id("task_id", options.get("task_id")) or new_id("task"),
-        prompt=well_formed(prompt),
+        prompt=prompt and well_formed(prompt),
         session_id=checked_id("session_id", options.get("session_id")),
         history=None if history is None else checked_history(history),
         output_type=output_type,

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from arc._core.models import Meter, Models
 from arc._loop.clock import Clock
+from arc._loop.compaction import Compactor
+from arc._loop.guards import Guards
 from arc._loop.journal import Conversation
 from arc._loop.reporter import Reporter
 from arc._loop.tool_path import ToolPath
@@ -20,6 +22,9 @@ class Agent:
     meter: Meter
     reporter: Reporter
     clock: Clock
+    guards: Guards
+    compactor: Compactor
+    gate: Callable[[], None]  # raises Suspended when the task must stop
     max_steps: int
     max_tokens: int
     # Judges a final reply: ends the conversation, or sends the model back with a notice.

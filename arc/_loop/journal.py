@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from arc._core.models import text_block
+from arc._core.models import notice_block
 from arc._core.repository import Repository
 from arc._core.store import Append, Lease, Write
 from arc._core.transcript import Transcript
@@ -59,6 +59,9 @@ class Conversation:
     def __init__(self, journal: Journal, log: str, transcript: Transcript) -> None:
         self.journal = journal
         self.transcript = transcript
+        self.has_mail = asyncio.Event()
+        if transcript.turn.mail:
+            self.has_mail.set()
         self._log = log
 
     def record(self, entry_type: str, /, **fields: Any) -> None:
@@ -68,7 +71,17 @@ class Conversation:
 
     def notify(self, kind: str, text: str) -> None:
         """Tell the model something at its next step, in Arc's own voice."""
-        self.record("user", notice=kind, content=[text_block(f"<arc-notice>{text}</arc-notice>")])
+        self.record("user", notice=kind, content=[notice_block(text)])
+
+    def post(self, text: str) -> None:
+        """Keep a message from the user until the next step, since a request may be under way."""
+        self.record("mail", text=text)
+        self.has_mail.set()
+
+    def deliver_mail(self) -> None:
+        for text in list(self.transcript.turn.mail):
+            self.notify("mail", f"The user has sent this while you worked:\n{text}")
+        self.has_mail.clear()
 
     def end(self, status: str, **outcome: Any) -> None:
         self.close_open_calls()

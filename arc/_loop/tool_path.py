@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
 
-from arc._core.errors import ArcError, StoreError, ThreadFailure, ToolError
+from arc._core.errors import ArcError, InvalidCallError, StoreError, ThreadFailure, ToolError
 from arc._core.events import ToolEnd, ToolStart
 from arc._core.models import Block, text_block
 from arc._core.text import clip, derived_id, did_you_mean, well_formed
@@ -32,6 +33,7 @@ class ToolPath:
     thread: ThreadContext
     reporter: Reporter
     permit: Permit
+    admit: Callable[[Tool], AbstractAsyncContextManager[object]]  # may wait, or suspend
     masker: Masker
     overflow: Overflow
     max_output: int
@@ -39,7 +41,7 @@ class ToolPath:
 
     def __post_init__(self) -> None:
         self._tools = {tool.name: tool for tool in self.offered}
-        self.definitions = [tool.definition for tool in self.offered]
+        self.definitions = [tool.definition for tool in self.offered if tool.listed]
 
     async def run_open_calls(self) -> None:
         """Run a reply's calls in order, except that concurrent tools are not waited for."""
@@ -49,7 +51,7 @@ class ToolPath:
                 tool = self._tools.get(call["name"])
                 if self.conversation.transcript.turn.finish:
                     break
-                if tool and tool.concurrent:
+                if tool and tool.runs_beside(call["input"]):
                     beside.append(asyncio.create_task(self.run(call)))
                 else:
                     await self.run(call)
@@ -69,6 +71,7 @@ class ToolPath:
         context = ToolContext(self.thread, call["id"])
         shown = self.masker.mask_json(call["input"])
         self.reporter.emit(ToolStart(call_id=call["id"], name=call["name"], arguments=shown))
+        extra: dict[str, Any] = {}
         try:
             result = await self._invoke(call, context)
         except asyncio.CancelledError:
@@ -77,29 +80,35 @@ class ToolPath:
         except (StoreError, ThreadFailure):
             raise
         except ArcError as error:
+            extra = {"invalid": True} if isinstance(error, InvalidCallError) else {}
             result = ToolOutput(str(error) or "The call failed.", is_error=True)
         except (Exception, SystemExit) as error:
             result = ToolOutput(f"{type(error).__name__}: {error}", is_error=True)
-        await self._record_result(call, result, context)
+        await self._record_result(call, result, context, extra)
 
     async def _invoke(self, call: Block, context: ToolContext) -> Any:
         name = call["name"]
         tool = self._tools.get(name)
         if tool is None:
-            hint = did_you_mean(name, self._tools)
-            raise ToolError(f"There is no tool {name!r}.{hint} You have: {', '.join(self._tools)}.")
+            names = [definition["name"] for definition in self.definitions]
+            hint = did_you_mean(name, names)
+            raise InvalidCallError(
+                f"There is no tool {name!r}.{hint} You have: {', '.join(names)}."
+            )
         arguments = tool.validate(call["input"])
-        if call["id"] not in self.conversation.transcript.started:
-            await self.permit(tool, arguments, context)
-            self.conversation.record("tool_start", id=call["id"])
-        elif not (tool.read_only or tool.idempotent):
+        had_started = call["id"] in self.conversation.transcript.started
+        if had_started and not (tool.read_only or tool.idempotent):
             raise ToolError(OUTCOME_UNKNOWN)
-        if not tool.read_only:
-            await self.conversation.journal.flush()
-        return await tool.invoke(arguments, context)
+        await self.permit(tool, arguments, context)
+        async with self.admit(tool):
+            self.conversation.record("tool_start", id=call["id"])
+            if not tool.read_only:
+                await self.conversation.journal.flush()
+            return await tool.invoke(arguments, context)
 
-    async def _record_result(self, call: Block, result: Any, context: ToolContext) -> None:
-        extra: dict[str, Any] = {}
+    async def _record_result(
+        self, call: Block, result: Any, context: ToolContext, extra: dict[str, Any]
+    ) -> None:
         if isinstance(result, Finish):
             self.finish, result = result, result.result
             extra["finish"] = self.masker.mask_json(to_jsonable_python(result, fallback=str))

@@ -9,8 +9,9 @@ from typing import Literal, TypedDict
 from langgraph.graph import START, StateGraph
 from pydantic_core import to_json
 
+from arc._core.errors import ContextOverflowError
 from arc._core.events import StepEnd, StepStart
-from arc._core.models import ModelRequest
+from arc._core.models import ModelReply, ModelRequest
 from arc._core.transcript import Entry
 from arc._loop.agent import Agent
 
@@ -24,7 +25,9 @@ class _State(TypedDict):
 async def take_turn(agent: Agent) -> Entry:
     """Run until the turn ends, and return the journal entry that says how."""
     conversation, transcript = agent.conversation, agent.conversation.transcript
-    if (transcript.system, transcript.tools) != (agent.system, agent.tools.definitions):
+    # Once a turn is under way its prefix is frozen, or its thinking would no longer be valid.
+    setup = (agent.system, agent.tools.definitions)
+    if transcript.turn.steps == 0 and setup != (transcript.system, transcript.tools):
         conversation.record("setup", system=agent.system, tools=agent.tools.definitions)
     await _GRAPH.ainvoke({"agent": agent}, {"recursion_limit": 3 * agent.max_steps + 10})
     assert transcript.turn.ending is not None
@@ -44,22 +47,29 @@ async def _next(state: _State) -> Literal["ask", "act", "conclude", "__end__"]:
 
 async def _ask(state: _State) -> None:
     agent = state["agent"]
-    conversation, transcript = agent.conversation, agent.conversation.transcript
-    step = transcript.turn.steps + 1
+    conversation, turn = agent.conversation, agent.conversation.transcript.turn
+    step = turn.steps + 1
     if step > agent.max_steps:
-        agent.out_of_steps(conversation)
-        return
-    _warn_near_a_limit(agent, step)
-    await conversation.journal.flush()
+        return agent.out_of_steps(conversation)
+    agent.gate()
+    if turn.stop_reason != "pause_turn":  # a paused reply must go back as the last message
+        await agent.compactor.compact_if_large()
+        conversation.deliver_mail()
+        _warn_near_a_limit(agent, step)
 
     agent.reporter.emit(StepStart(step=step, model=agent.models.resolve(agent.model).model))
-    request = ModelRequest(
-        agent.model, transcript.system, transcript.messages, agent.max_tokens, transcript.tools
-    )
-    reply = await agent.models.ask(request, agent.meter, agent.reporter.stream_text)
-    agent.reporter.finish_text()
+    try:
+        reply = await _request(agent)
+    except ContextOverflowError:
+        if not await agent.compactor.compact_after_overflow():
+            raise
+        reply = await _request(agent)
     conversation.record(
-        "reply", content=reply.content, stop_reason=reply.stop_reason, model=reply.model
+        "reply",
+        content=reply.content,
+        stop_reason=reply.stop_reason,
+        model=reply.model,
+        tokens=reply.context_tokens,
     )
     if reply.stop_reason == "refusal":
         category = f" ({reply.refusal})" if reply.refusal else ""
@@ -69,8 +79,27 @@ async def _ask(state: _State) -> None:
     )
 
 
+async def _request(agent: Agent) -> ModelReply:
+    await agent.conversation.journal.flush()
+    transcript = agent.conversation.transcript
+    request = ModelRequest(
+        agent.model,
+        transcript.system,
+        transcript.messages,
+        agent.max_tokens,
+        transcript.tools,
+        counted=transcript.counted,
+    )
+    reply = await agent.models.ask(request, agent.meter, agent.reporter.stream_text)
+    agent.reporter.finish_text()
+    return reply
+
+
 async def _act(state: _State) -> None:
-    await state["agent"].tools.run_open_calls()
+    agent = state["agent"]
+    await agent.tools.run_open_calls()
+    if not agent.conversation.transcript.turn.finish:
+        agent.guards.inspect(agent.conversation)
 
 
 async def _conclude(state: _State) -> None:
@@ -89,6 +118,8 @@ async def _conclude(state: _State) -> None:
             f"Your reply was cut off at max_tokens ({agent.max_tokens}), so no tool call in it was "
             "run and nothing was changed. Try again in smaller pieces, or answer more briefly.",
         )
+    elif turn.mail:
+        conversation.deliver_mail()
     elif turn.texts[-1]:
         await agent.judge(conversation, turn.texts[-1])
     elif turn.notices["empty"]:
@@ -99,8 +130,6 @@ async def _conclude(state: _State) -> None:
 
 def _warn_near_a_limit(agent: Agent, step: int) -> None:
     turn = agent.conversation.transcript.turn
-    if turn.stop_reason == "pause_turn":  # the reply must be sent back as the last message
-        return
     if step == agent.max_steps:
         agent.conversation.notify("last_step", f"This is your last step. {agent.last_call}")
     elif agent.clock.nearly_out and not turn.notices["low_on_time"]:

@@ -17,6 +17,7 @@ from arc._models.repair import repaired
 from arc._models.retries import RetryPolicy
 from arc._models.tiers import Tiers, without_provider
 
+_WINDOW_TOKENS = 1_000_000
 _WITHOUT_RETENTION = {"claude-opus-5-6": "claude-opus-5-5"}
 
 
@@ -47,6 +48,10 @@ class Gateway:
 
     def resolve(self, name: str) -> ModelChoice:
         return self._tiers.resolve(name)
+
+    def context_limit(self, name: str) -> int:
+        price = self._prices.get(self.resolve(name).model)
+        return (price and price.step_tokens) or _WINDOW_TOKENS
 
     def check_credentials(self) -> None:
         """Raises ConfigError if there is nothing to sign in with. Makes no request."""
@@ -97,7 +102,9 @@ class Gateway:
             question.relay.finish()
         content, stop_reason = repaired(fold.content(), fold.stop_reason, question.request.messages)
         refusal = (fold.refusal_category or "unspecified") if stop_reason == "refusal" else None
-        return ModelReply(content, stop_reason, choice.model, question.usage, refusal)
+        counted = priced(fold.usage, None)
+        size = counted.prompt_tokens + counted.output_tokens
+        return ModelReply(content, stop_reason, choice.model, question.usage, size, refusal)
 
     async def _stream(self, question: _Question, choice: ModelChoice) -> Fold:
         relay = question.relay

@@ -24,6 +24,7 @@ async def leave_episode(
     services = running.services
     episode, trace = await asyncio.to_thread(_observe, running, assignment, conversation)
     episode.summary = await services.compress(episode, trace, running.bill.meter("consolidation"))
+    running.questions.withdraw_unanswered(episode.id)
     running.journal.stage(services.repository.episodes.put(episode))
     await running.journal.flush()
     running.reporter(episode.id).emit(ThreadEnd(episode=episode))

@@ -13,7 +13,7 @@ from arc._core.models import Block, text_of
 from arc._core.records import EpisodeTrace
 from arc._core.text import CHARS_PER_TOKEN
 from arc._orchestration import briefing
-from arc._orchestration.dispatch import find_episodes
+from arc._orchestration.dispatch import Dispatcher
 from arc._orchestration.running import RunningTask
 from arc._tools.context import ToolContext
 from arc._tools.tool import Tool, tool
@@ -25,6 +25,7 @@ _RECALL_TOKENS = 3_000
 @dataclass
 class Lookup:
     running: RunningTask
+    dispatcher: Dispatcher
 
     @property
     def tools(self) -> list[Tool]:
@@ -37,7 +38,7 @@ class Lookup:
         Use it when a summary was cut or you doubt it. `offset` counts characters.
         """
         services = self.running.services
-        [episode] = await find_episodes(self.running, [episode_id])
+        [episode] = await self.dispatcher.episodes([episode_id])
         trace = await services.repository.trace(episode_id)
         if trace is None:
             return f"{briefing.describe(episode)}\n[No trace is kept for this episode.]"

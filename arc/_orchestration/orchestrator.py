@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, JsonValue, RootModel, ValidationError
 from pydantic_core import to_json
 
 from arc._core.errors import Suspended
@@ -17,8 +17,9 @@ from arc._loop.turn import take_turn
 from arc._orchestration import briefing
 from arc._orchestration.dispatch import Dispatcher
 from arc._orchestration.lookup import Lookup
+from arc._orchestration.pool import ThreadPool
 from arc._orchestration.running import RunningTask
-from arc._tools.tool import Finish, describe_problems
+from arc._tools.tool import describe_problems
 
 _LISTING_CHARS = 6_000
 _OUTPUT_RETRIES = 2
@@ -28,8 +29,9 @@ _FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*)\n```", re.DOTALL | re.MULTILINE
 @dataclass
 class Orchestrator:
     running: RunningTask
-    dispatcher: Dispatcher
+    pool: ThreadPool
     output_type: type[BaseModel] | None
+    output: Any = None  # for the live caller: the stored copy is JSON, and masked
 
     async def begin(self, prompt: str, history: list[dict[str, Any]] | None) -> None:
         """Open this task's turn in its session. Nothing is awaited between the writes."""
@@ -58,25 +60,26 @@ class Orchestrator:
         session.record("turn", id=self.running.task.id)
         session.record("user", content=content, recalled_ids=notes.ids)
 
-    async def run(self) -> Finish | None:
-        """Take the turn to its end. Returns what a tool finished it with, if one did."""
+    async def run(self) -> None:
         running, settings = self.running, self.running.services.settings
         channel = running.channel(None, Clock(None))
-        builtin = [*self.dispatcher.tools, *Lookup(running).tools, *channel.tools]
+        dispatcher = Dispatcher(running, self.pool)
+        builtin = [*dispatcher.tools, *Lookup(running, dispatcher).tools, *channel.tools]
         agent = running.agent(
             running.session,
             running.context(running.session),
             channel,
             system=self._system_prompt(),
             tools=running.services.toolset.for_orchestrator(builtin),
-            model=settings.model,
+            model=running.task.tier,
             max_steps=settings.max_turns,
             judge=self._judge,
             out_of_steps=self._out_of_turns,
             last_call="Answer now with what you have, and say what remains undone.",
         )
         await take_turn(agent)
-        return agent.tools.finish
+        if agent.tools.finish:
+            self.output = agent.tools.finish.result
 
     def _system_prompt(self) -> str:
         services, parts = self.running.services, [briefing.prompt("orchestrator")]
@@ -94,20 +97,23 @@ class Orchestrator:
         return briefing.section("answer_format", f"{rule}\n{schema}")
 
     async def _judge(self, conversation: Conversation, answer: str) -> None:
-        if self.output_type is None:
+        if self.output_type is None and not self.running.task.typed:
             conversation.end("completed", text=answer)
             return
+        # A task that is resumed without its type can still be held to JSON.
+        expected: type[BaseModel] = self.output_type or RootModel[JsonValue]
         fenced = _FENCED.search(answer)
+        document = fenced[1] if fenced else answer
         try:
-            document = fenced[1] if fenced else answer
-            self.output_type.model_validate_json(document)
+            output = expected.model_validate_json(document)
         except ValidationError as error:
-            problem = f"does not fit {self.output_type.__name__}: {describe_problems(error)}."
+            problem = f"does not fit {expected.__name__}: {describe_problems(error)}."
             if conversation.transcript.turn.notices["invalid_output"] < _OUTPUT_RETRIES:
                 conversation.notify("invalid_output", f"Your answer {problem} Send only the JSON.")
             else:
                 conversation.end("failed", text=answer, error=f"The answer still {problem}")
         else:
+            self.output = output if self.output_type else None
             conversation.end("completed", text=answer, document=document)
 
     def _out_of_turns(self, _: Conversation) -> None:

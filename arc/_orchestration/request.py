@@ -9,7 +9,7 @@ from pydantic import BaseModel
 @dataclass(frozen=True)
 class TaskRequest:
     task_id: str
-    prompt: str
+    prompt: str | None  # None continues a stored task
     session_id: str | None
     history: list[dict[str, Any]] | None
     output_type: type[BaseModel] | None

@@ -1,5 +1,6 @@
 """Reading a task back from the store."""
 
+from arc._core.errors import ArcError
 from arc._core.leases import is_held, task_lease
 from arc._core.records import RunResult, Task
 from arc._core.repository import Repository
@@ -13,6 +14,14 @@ async def as_it_stands(repository: Repository, task: Task) -> Task:
     task = await repository.tasks.get(task.id) or task  # it may have just ended
     interrupted = {"status": "paused", "reason": "interrupted"}
     return task.model_copy(update=interrupted) if task.status == "running" else task
+
+
+async def interrupted_result(repository: Repository, task_id: str) -> RunResult:
+    task = await repository.tasks.get(task_id)
+    if task is None:
+        raise ArcError(f"The task {task_id} was interrupted before it began.")
+    interrupted = task.model_copy(update={"status": "paused", "reason": "interrupted"})
+    return await result_of(repository, interrupted if task.status == "running" else task)
 
 
 async def result_of(repository: Repository, task: Task) -> RunResult:

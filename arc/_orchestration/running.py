@@ -1,42 +1,81 @@
 """What the orchestrator and the threads of one running task share."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from arc._core.events import Event
 from arc._core.records import Task
+from arc._core.repository import session_log
+from arc._core.store import Lease
 from arc._loop.agent import Agent
 from arc._loop.bill import Bill
 from arc._loop.clock import Clock
+from arc._loop.compaction import Compactor
+from arc._loop.guards import Guards
 from arc._loop.journal import Conversation, Journal
 from arc._loop.reporter import Reporter
 from arc._loop.tool_path import ToolPath
-from arc._orchestration.person import Person, PersonChannel
+from arc._orchestration.approvals import Approvals
+from arc._orchestration.control import Control
+from arc._orchestration.person import PersonChannel
+from arc._orchestration.questions import Questions
 from arc._orchestration.services import Services
 from arc._tools.context import ThreadContext
 from arc._tools.tool import Tool
+
+_ONLY_WAIT = ("Thread", "Wait", "AskUser")  # so they take none of the room for tools
 
 
 @dataclass
 class RunningTask:
     services: Services
     task: Task
-    caller: Any
     journal: Journal
     session: Conversation  # the orchestrator's
     bill: Bill
+    questions: Questions
+    control: Control
     publish: Callable[[Event], None]
+    caller: Any = None
+
+    @classmethod
+    async def open(
+        cls,
+        services: Services,
+        task: Task,
+        lease: Lease,
+        control: Control,
+        publish: Callable[[Event], None],
+    ) -> "RunningTask":
+        repository, callback = services.repository, services.settings.ask_user
+        journal = Journal(repository, lease)
+        session = await journal.conversation(session_log(task.session_id))
+        bill = Bill(journal, task.id, await repository.usage(task.id))
+        asked = await repository.questions.where("task_id", task.id)
+        questions = Questions(asked, journal, control, callback if callable(callback) else None)
+        return cls(services, task, journal, session, bill, questions, control, publish)
 
     @cached_property
-    def person(self) -> Person:
-        return Person(self.services.settings, self.services.masker)
+    def _tool_slots(self) -> asyncio.Semaphore | None:
+        limit = self.services.settings.max_concurrent_tools
+        return asyncio.Semaphore(limit) if limit else None
 
-    @cached_property
-    def thread_slots(self) -> asyncio.Semaphore:
-        return asyncio.Semaphore(self.services.settings.max_concurrency)
+    @contextlib.asynccontextmanager
+    async def _admit(self, clock: Clock, tool: Tool) -> AsyncIterator[None]:
+        slots = None if tool.name in _ONLY_WAIT else self._tool_slots
+        if slots:
+            with clock.paused():
+                await slots.acquire()
+        try:
+            self.control.check()
+            yield
+        finally:
+            if slots:
+                slots.release()
 
     def reporter(self, episode_id: str | None) -> Reporter:
         return Reporter(self.publish, self.services.masker, self.task.id, episode_id)
@@ -54,7 +93,12 @@ class RunningTask:
         )
 
     def channel(self, episode_id: str | None, clock: Clock) -> PersonChannel:
-        return PersonChannel(self.person, self.reporter(episode_id), clock)
+        settings, masker = self.services.settings, self.services.masker
+        answers = bool(
+            settings.max_questions and (settings.ask_user or self.control.waits_for_answers)
+        )
+        reporter = self.reporter(episode_id)
+        return PersonChannel(settings, masker, self.questions, reporter, clock, answers)
 
     def agent(
         self,
@@ -70,13 +114,16 @@ class RunningTask:
         out_of_steps: Callable[[Conversation], None],
         last_call: str,
     ) -> Agent:
-        services = self.services
+        services, settings = self.services, self.services.settings
+        meter = self.bill.meter(context.episode_id or "orchestrator")
+        compact_at = settings.compact_at or services.models.context_limit(model) * 4 // 5
         tool_path = ToolPath(
             offered=tools,
             conversation=conversation,
             thread=context,
             reporter=channel.reporter,
-            permit=channel.permit,
+            permit=Approvals(channel, conversation.transcript, tools).permit,
+            admit=partial(self._admit, channel.clock),
             masker=services.masker,
             overflow=services.overflow,
             max_output=services.settings.max_tool_output,
@@ -87,7 +134,10 @@ class RunningTask:
             tools=tool_path,
             models=services.models,
             model=model,
-            meter=self.bill.meter(context.episode_id or "orchestrator"),
+            meter=meter,
+            guards=Guards(settings.max_repeats, settings.max_invalid_calls),
+            compactor=Compactor(conversation, services.models, meter, compact_at),
+            gate=self.control.check,
             reporter=channel.reporter,
             clock=channel.clock,
             max_steps=max_steps,

@@ -1,16 +1,18 @@
 """Which tools the orchestrator and each thread are offered."""
 
+import fnmatch
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from arc._core.errors import ConfigError
+from arc._core.permissions import Rule
 from arc._core.settings import Settings
 from arc._core.text import did_you_mean
 from arc._tools.context import ThreadContext, ToolProvider
 from arc._tools.tool import Tool, as_tool, call_either
 
 _FOR_BOTH = ("AskUser", "TellUser")
-_FOR_THE_ORCHESTRATOR = ("Thread", "Inspect", "Recall", "Remember", *_FOR_BOTH)
+_FOR_THE_ORCHESTRATOR = ("Thread", "Wait", "Inspect", "Recall", "Remember", *_FOR_BOTH)
 _FOR_THREADS = (
     *("Read", "Write", "Edit", "Glob", "Grep", "Bash", "WebFetch", "WebSearch", *_FOR_BOTH),
     *("ReadSandbox", "WriteSandbox", "CopyToSandbox", "CopyToLocal"),
@@ -43,6 +45,13 @@ class Toolset:
         ):
             _refuse_twins([*self._chosen.intersection(builtin), *(tool.name for tool in custom)])
 
+        if not self._custom_provider:
+            custom = self._thread_tools + self._orchestrator_tools
+            _refuse_idle_rules(settings, [*known, *(tool.name for tool in custom)])
+
+    def offers(self, name: str) -> bool:
+        return name in self._chosen
+
     def for_orchestrator(self, builtin: Sequence[Tool]) -> list[Tool]:
         return self._narrowed(builtin) + self._orchestrator_tools
 
@@ -57,6 +66,14 @@ class Toolset:
 
     def _narrowed(self, tools: Sequence[Tool]) -> list[Tool]:
         return [tool for tool in tools if tool.name in self._chosen]
+
+
+def _refuse_idle_rules(settings: Settings, names: Sequence[str]) -> None:
+    """A misspelt rule would silently fail to deny."""
+    for rule in settings.permissions:
+        if isinstance(rule, Rule) and not fnmatch.filter(map(str.lower, names), rule.tool.lower()):
+            hint = did_you_mean(rule.tool, names)
+            raise ConfigError(f"A permission rule is for {rule.tool!r}, which is no tool.{hint}")
 
 
 def _refuse_twins(names: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from typing import Any, get_type_hints, overload
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from arc._core.errors import ConfigError, ToolError
+from arc._core.errors import ConfigError, InvalidCallError
 from arc._core.models import Block
 from arc._core.threads import in_own_thread
 from arc._tools.context import ToolContext
@@ -45,7 +45,9 @@ class Tool:
     read_only: bool = False
     idempotent: bool = False
     needs_approval: bool = False
-    concurrent: bool = False  # may run beside the other calls of its reply
+    # Whether a call, given its arguments, may run beside the later calls of its reply.
+    concurrent: bool | Callable[[dict[str, Any]], bool] = False
+    listed: bool = True  # shown to the model
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -54,10 +56,16 @@ class Tool:
     def definition(self) -> dict[str, Any]:
         return {"name": self.name, "description": self.description, "input_schema": self.schema}
 
+    def runs_beside(self, arguments: dict[str, Any]) -> bool:
+        return self.concurrent(arguments) if callable(self.concurrent) else self.concurrent
+
     def without(self, *parameters: str) -> "Tool":
         """The same tool, not showing parameters that could do nothing."""
         kept = {k: v for k, v in self.schema["properties"].items() if k not in parameters}
         return replace(self, schema={**self.schema, "properties": kept})
+
+    def unlisted(self) -> "Tool":
+        return replace(self, listed=False)
 
     def bound_to(self, owner: object) -> "Tool":
         return replace(self, function=partial(self.function, owner))
@@ -70,7 +78,7 @@ class Tool:
         try:
             valid = self.parameters.model_validate(arguments)
         except ValidationError as error:
-            raise ToolError(
+            raise InvalidCallError(
                 f"Invalid arguments for {self.name}: {describe_problems(error)}. "
                 f"It takes: {', '.join(self.schema['properties']) or 'nothing'}."
             ) from None
@@ -105,7 +113,7 @@ def tool(
     read_only: bool = False,
     idempotent: bool = False,
     needs_approval: bool = False,
-    concurrent: bool = False,
+    concurrent: bool | Callable[[dict[str, Any]], bool] = False,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a tool of a typed function with a docstring, and declare its capabilities."""

@@ -1,0 +1,156 @@
+"""The handle of a started run."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, Literal
+
+from arc._core.errors import ArcError, ConfigError
+from arc._core.events import Done, Event
+from arc._core.records import RunResult, RunStatus
+from arc._core.text import well_formed
+from arc._facade.broadcast import BACKLOG, Broadcast
+from arc._orchestration.control import Control
+
+Publish = Callable[[Event], None]
+
+
+class Run:
+    """Made by `Arc.start`. Use it from the event loop that started it."""
+
+    def __init__(
+        self,
+        task_id: str,
+        attempt: Callable[[Control, Publish], Awaitable[RunResult]],
+        interrupted: Callable[[], Awaitable[RunResult]],
+        under_way: set["Run"],
+        *,
+        steered: bool,
+    ) -> None:
+        self.task_id = task_id
+        self._attempt = attempt
+        self._interrupted = interrupted
+        self._under_way = under_way
+        self._control = Control(waits_for_answers=steered)
+        self._broadcast = Broadcast(BACKLOG if steered else 1)
+        self._loop = asyncio.get_running_loop()
+        self._outcome: asyncio.Future[RunResult] = self._loop.create_future()
+        self._launch()
+
+    async def status(self) -> RunStatus | Literal["running", "waiting"]:
+        """It is "waiting" while a question or an approval is pending."""
+        if self._outcome.done():
+            return "failed" if self._outcome.exception() else self._outcome.result().status
+        if self._control.pause_requested:
+            return "paused"
+        return "waiting" if self._control.questions_waiting else "running"
+
+    def events(self) -> AsyncIterator[Event]:
+        """The events so far and to come, up to one `done`. A `pause` does not end them."""
+        return self._broadcast.listen()
+
+    async def result(self) -> RunResult:
+        """Wait for the end, or for a limit to pause the run. After `pause`, the result so far."""
+        if self._control.pause_requested:
+            await asyncio.wait([work := self._work])
+            if not work.cancelled() and (held := work.result()):
+                return held
+        return await asyncio.shield(self._outcome)
+
+    async def send(self, text: str) -> None:
+        """Give the orchestrator a message, which arrives at its next step."""
+        if not isinstance(text, str) or not text.strip():
+            raise ConfigError("The message is empty.")
+        if self._control.live:
+            self._control.live.send(well_formed(text))
+        elif self._has_ended or self._control.is_ending:
+            raise ArcError("The task has ended. Start another in its session.")
+        else:
+            self._control.unsent.append(well_formed(text))
+
+    async def pause(self) -> None:
+        """Start no further request or tool call. Those in progress finish."""
+        self._control.pause_requested = True
+
+    async def resume(self) -> None:
+        """Continue after `pause`, or after the run paused by itself."""
+        self._control.pause_requested = False
+        if self._work.done() and not self._has_ended:
+            if self._outcome.done():
+                self._outcome = self._loop.create_future()
+                self._broadcast.reopen()
+            self._launch()
+
+    async def cancel(self, episode_id: str | None = None) -> None:
+        """End the run, or one of its threads, for good. What has finished is kept."""
+        control = self._control
+        if episode_id is None:
+            control.cancel_requested = True
+            if control.live:
+                control.live.cancel()
+            await self.resume()
+            await asyncio.wait([self._outcome])
+        elif control.live:
+            await control.live.cancel_thread(episode_id)
+        else:
+            control.threads_to_cancel.add(episode_id)
+
+    @property
+    def _has_ended(self) -> bool:
+        outcome = self._outcome
+        return outcome.done() and not outcome.exception() and outcome.result().status != "paused"
+
+    def _launch(self) -> None:
+        self._under_way.add(self)
+        self._work = asyncio.create_task(self._supervise())
+
+    async def _supervise(self) -> RunResult | None:
+        """Returns a result only when it is held by `pause`, and so not final."""
+        control = self._control
+        try:
+            while True:
+                result = await self._attempt(control, self._broadcast.publish)
+                was_held = result.reason == "requested"
+                if was_held and control.pause_requested:
+                    return result
+                if not (was_held or (control.cancel_requested and result.status == "paused")):
+                    break
+        except Exception as error:
+            self._end(error)
+        else:
+            self._end(result)
+        return None
+
+    def _end(self, outcome: RunResult | Exception) -> None:
+        self._under_way.discard(self)
+        if isinstance(outcome, Exception):
+            self._outcome.set_exception(outcome)
+            self._outcome.exception()  # nobody has to ask for it
+            self._broadcast.publish(outcome)
+        else:
+            self._outcome.set_result(outcome)
+            self._broadcast.publish(Done(task_id=self.task_id, result=outcome))
+
+    async def _accepted(self) -> None:
+        """Wait until the task is ours, and raise if it cannot be."""
+        accepted: asyncio.Future[Any] = asyncio.ensure_future(self._control.accepted.wait())
+        try:
+            await asyncio.wait([accepted, self._outcome], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            accepted.cancel()
+        if self._outcome.done():
+            self._outcome.result()
+
+    async def _interrupt(self) -> None:
+        """Stop now, as Ctrl-C does, and wait while the work so far is saved."""
+        if not self._work.cancelling():
+            self._work.cancel()
+        await asyncio.wait([self._work])
+        self._control.pause_requested = False
+        if not self._outcome.done():
+            outcome: RunResult | Exception
+            try:
+                outcome = await self._interrupted()
+            except ArcError as error:
+                outcome = error
+            if not self._outcome.done():
+                self._end(outcome)

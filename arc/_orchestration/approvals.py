@@ -1,0 +1,112 @@
+"""The permission step of the tool path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json
+
+from arc._core.errors import Suspended, ToolError
+from arc._core.models import Block
+from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME, Question
+from arc._core.text import one_line
+from arc._core.transcript import Transcript
+from arc._orchestration.person import PersonChannel
+from arc._tools.context import ToolContext
+from arc._tools.rules import decide
+from arc._tools.tool import Tool
+
+YES, _, ALWAYS = APPROVAL_OPTIONS
+_SPELLINGS = {"y": YES, "allow": YES, "approve": YES, "a": ALWAYS, "always": ALWAYS}
+
+
+@dataclass
+class Approvals:
+    channel: PersonChannel
+    transcript: Transcript
+    tools: Sequence[Tool]
+
+    async def permit(self, tool: Tool, arguments: dict[str, Any], context: ToolContext) -> None:
+        decision = await decide(self.channel.settings, tool, arguments, context.thread.caller)
+        if decision == "deny":
+            raise ToolError("Not run: a permission rule forbids this. Do not try to get around it.")
+        if decision == "allow":
+            return
+        call = {"id": context.call_id, "name": tool.name, "input": arguments}
+        batch = self._batch_holding(context)
+        if batch is None and not self._always_allowed(tool):
+            batch = await self._ask([call, *await self._later_calls(context)], tool, context)
+        if batch and _choice(batch) == ONE_AT_A_TIME and len(batch.call_ids) > 1:
+            batch = await self._ask([call], tool, context)
+        if batch is None:
+            return
+        if _choice(batch) not in (YES, ALWAYS):
+            raise ToolError(f"Not run: the user answered {batch.answer!r}. Do not get around it.")
+        if any(self.transcript.has_failed(call_id) for call_id in batch.call_ids):
+            raise ToolError("Skipped: it was approved together with an earlier call, which failed.")
+
+    def _batch_holding(self, context: ToolContext) -> Question | None:
+        for question in self._answered():
+            is_ours = question.episode_id == context.thread.episode_id
+            if is_ours and len(question.call_ids) > 1 and context.call_id in question.call_ids:
+                return question
+        return None
+
+    def _always_allowed(self, tool: Tool) -> bool:
+        return any(tool.name in q.tools and _choice(q) == ALWAYS for q in self._answered())
+
+    def _answered(self) -> list[Question]:
+        return [q for q in self.channel.questions.asked.values() if q.answer is not None]
+
+    async def _later_calls(self, context: ToolContext) -> list[Block]:
+        """The calls after this one in its reply that will need a yes too."""
+        calls, tools = self.transcript.open_calls, {tool.name: tool for tool in self.tools}
+        later = []
+        for call in calls[[each["id"] for each in calls].index(context.call_id) + 1 :]:
+            tool = tools.get(call["name"])
+            if tool is None or tool.concurrent or self._always_allowed(tool):
+                continue
+            try:
+                arguments = tool.validate(call["input"])
+            except ToolError:
+                continue
+            if await decide(self.channel.settings, tool, arguments, context.thread.caller) == "ask":
+                later.append({**call, "input": arguments})
+        return later
+
+    async def _ask(self, calls: list[Block], tool: Tool, context: ToolContext) -> Question | None:
+        """The answered question, or None if "always" was said elsewhere meanwhile."""
+        if len(calls) == 1:
+            text = f"Allow {tool.name} to run this?\n{_subject(calls[0])}"
+        else:
+            listed = (f"{n}. {call['name']}: {_subject(call)}" for n, call in enumerate(calls, 1))
+            text = "\n".join([f"Allow these {len(calls)} calls, in order?", *listed])
+        question = self.channel.question(
+            context,
+            kind="approval",
+            variant=str(len(calls)),
+            question=text,
+            options=[*APPROVAL_OPTIONS, *[ONE_AT_A_TIME] * (len(calls) > 1)],
+            call_ids=[call["id"] for call in calls],
+            tools=sorted({call["name"] for call in calls}),
+        )
+        excerpt = one_line(self.channel.masker.mask(_subject(calls[0])), 200)
+        unanswered = Suspended(
+            "approval",
+            f"{tool.name} needs approval and nobody is here to give it: {excerpt}. Answer it, or "
+            'resume with --yes (in Python, permissions="allow").',
+        )
+        answer = await self.channel.ask(question, unanswered, lambda: self._always_allowed(tool))
+        return None if answer is None else self.channel.questions.asked[question.id]
+
+
+def _choice(question: Question) -> str:
+    typed = (question.answer or "").strip().lower()
+    return _SPELLINGS.get(typed, typed)
+
+
+def _subject(call: Block) -> str:
+    given = {name: value for name, value in call["input"].items() if value is not None}
+    if given.keys() - {"timeout"} == {"command"}:
+        return str(given["command"])
+    return to_json(given, fallback=str).decode()

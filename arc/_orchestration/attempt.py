@@ -1,0 +1,115 @@
+"""One stretch of work on a task, from its start or a resume until it ends or pauses."""
+
+import asyncio
+from typing import Any
+
+from pydantic_core import from_json
+
+from arc._core.errors import ArcError, ModelError, Suspended
+from arc._core.records import Job, now
+from arc._core.repository import thread_log
+from arc._core.store import ExpireLog
+from arc._core.text import derived_id
+from arc._core.transcript import Entry
+from arc._orchestration.orchestrator import Orchestrator
+from arc._orchestration.pool import ThreadPool
+from arc._orchestration.running import RunningTask
+
+
+class Attempt:
+    def __init__(self, running: RunningTask, pool: ThreadPool) -> None:
+        self._running = running
+        self._pool = pool
+        self._deadline: asyncio.Timeout | None = None
+
+    async def run(self, orchestrator: Orchestrator) -> None:
+        running = self._running
+        self._begin()
+        try:
+            await self._work(orchestrator)
+            await self._save_ending(running.session.transcript.turn.ending or {})
+        except Suspended as suspension:
+            self._update(status="paused", reason=suspension.reason, error=str(suspension))
+        except BaseException:
+            if running.task.status == "running":
+                self._update(status="paused", reason="interrupted")
+            raise
+        finally:
+            await running.journal.flush()
+
+    async def abandon(self, why: str) -> None:
+        """End the task without continuing it."""
+        self._begin()
+        ending = self._running.session.transcript.turn.ending
+        await self._save_ending(ending or {"status": "cancelled", "error": why})
+        await self._running.journal.flush()
+
+    def send(self, text: str) -> None:
+        if self._running.session.transcript.turn.ending:
+            raise ArcError("The task has ended. Start another in its session.")
+        self._running.session.post(text)
+
+    def cancel(self) -> None:
+        if self._deadline and not self._deadline.expired():
+            self._deadline.reschedule(0)
+
+    async def cancel_thread(self, episode_id: str) -> None:
+        await self._pool.cancel(episode_id)
+
+    async def _work(self, orchestrator: Orchestrator) -> None:
+        session, control = self._running.session, self._running.control
+        seconds = self._running.services.settings.deadline
+        control.halt, control.live = None, self
+        while control.unsent and not session.transcript.turn.ending:
+            self.send(control.unsent.pop(0))
+        try:
+            async with asyncio.timeout(seconds) as self._deadline:
+                if not control.cancel_requested:
+                    await self._orchestrate(orchestrator)
+        except ModelError as error:
+            session.end("failed", error=str(error))
+        except TimeoutError:
+            if not control.cancel_requested:
+                raise Suspended("deadline", f"The deadline of {seconds:g} s passed.") from None
+        finally:
+            control.live, control.halt = None, Suspended("interrupted", "The task has stopped.")
+            await self._pool.interrupt()
+        if not session.transcript.turn.ending:
+            session.end("cancelled", error="The task was cancelled.")
+
+    async def _orchestrate(self, orchestrator: Orchestrator) -> None:
+        self._pool.continue_background_threads()
+        try:
+            await orchestrator.run()
+        except Suspended as suspension:
+            self._running.control.halt = suspension
+            await self._pool.settle()
+            raise
+
+    def _begin(self) -> None:
+        """The job is saved first, so that even a killed task's episodes get consolidated."""
+        running = self._running
+        self._update(status="running", attempt=running.task.attempt + 1, error=None, reason=None)
+        task = running.task
+        job = Job(id=derived_id("job", task.id, str(task.attempt)), task_id=task.id)
+        running.journal.stage(running.services.repository.jobs.put(job))
+
+    async def _save_ending(self, ending: Entry) -> None:
+        running, services = self._running, self._running.services
+        running.control.is_ending = True
+        await self._pool.cancel_unfinished("The task ended before this thread did.")
+        running.questions.withdraw_unanswered(None)
+        output = from_json(ending["document"]) if "document" in ending else ending.get("output")
+        outcome = {"text": ending.get("text", ""), "output": output, "error": ending.get("error")}
+        self._update(status=ending["status"], reason=None, **services.masker.mask_json(outcome))
+        if ttl := services.settings.trace_ttl:
+            expiry = now().timestamp() + ttl
+            running.journal.stage(*(ExpireLog(thread_log(e), expiry) for e in self._pool.ended))
+        await asyncio.to_thread(
+            services.overflow.discard, running.context(running.session).task_key
+        )
+
+    def _update(self, **changes: Any) -> None:
+        running = self._running
+        running.task = running.task.model_copy(update={**changes, "updated_at": now()})
+        running.journal.stage(running.services.repository.tasks.put(running.task))

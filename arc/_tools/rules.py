@@ -1,0 +1,74 @@
+"""Deciding whether a call may run, must not, or needs a person's yes."""
+
+import asyncio
+import os
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, cast, get_args
+
+from arc._core.errors import ToolError
+from arc._core.permissions import Decision, Rule
+from arc._core.settings import Settings
+from arc._tools.tool import Tool, call_either
+
+_SHELL_OPERATORS = re.compile(r"[;&|<>()`\n]")
+
+
+async def decide(
+    settings: Settings, tool: Tool, arguments: dict[str, Any], caller: Any
+) -> Decision:
+    """The first rule that applies decides. With none, the tool's own declaration does."""
+    if settings.permissions == "allow":
+        return "allow"
+    for rule in () if settings.permissions == "ask" else settings.permissions:
+        if not isinstance(rule, Rule):
+            decision = await call_either(rule, tool.name, dict(arguments), caller)
+            if decision in get_args(Decision):
+                return cast(Decision, decision)
+            if decision is not None:
+                raise ToolError(f"Not run: a permission rule returned {decision!r}.")
+        elif (
+            fnmatchcase(tool.name.lower(), rule.tool.lower())
+            and _is_caller(rule.caller, caller)
+            and await asyncio.to_thread(_has_arguments, rule, arguments, settings.workspace)
+        ):
+            return rule.decision
+    return "ask" if tool.needs_approval else "allow"
+
+
+def _is_caller(wanted: str | dict[str, str] | None, caller: Any) -> bool:
+    if wanted is None or caller is None:
+        return wanted is None
+    if isinstance(wanted, str):
+        return fnmatchcase(str(caller), wanted)
+    if isinstance(caller, Mapping):
+        return all(_is_caller(pattern, caller.get(key)) for key, pattern in wanted.items())
+    return all(_is_caller(pattern, getattr(caller, key, None)) for key, pattern in wanted.items())
+
+
+def _has_arguments(rule: Rule, arguments: dict[str, Any], workspace: Path) -> bool:
+    return all(
+        arguments.get(name) is not None
+        and _matches(name, str(arguments[name]), pattern, rule.decision == "allow", workspace)
+        for name, pattern in rule.arguments.items()
+    )
+
+
+def _matches(name: str, value: str, pattern: str, grants: bool, workspace: Path) -> bool:
+    """A rule that grants is read narrowly, and one that restricts broadly."""
+    spellings = [value]
+    if name == "command":
+        if grants and value != pattern and pattern != "*" and _SHELL_OPERATORS.search(value):
+            return False
+        spellings += (" ".join(part.split()) for part in _SHELL_OPERATORS.split(value))
+    elif name.endswith("path"):
+        real = os.path.realpath(workspace / Path(value).expanduser())
+        resolved = [real, os.path.relpath(real, workspace)]
+        if grants:
+            return fnmatchcase(resolved[not pattern.startswith("/")], pattern)
+        spellings += [os.path.normpath(value), *resolved, f"{resolved[1]}/"]
+    if grants:
+        return fnmatchcase(value, pattern)
+    return any(fnmatchcase(spelling.lower(), pattern.lower()) for spelling in spellings)
