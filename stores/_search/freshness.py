@@ -8,7 +8,7 @@ from arc.stores._search.lookup import Lookup
 from arc.stores._search.scoring import Evidence
 from arc.stores._search.terms import words_of
 
-COMPARED = 50  # how many of the best matches are checked for being out of date
+COMPARED = 30  # how many of the best matches are checked for being out of date
 _OUTDATED = 0.5
 _SAME_WORDS = 0.6
 _COMPARED_CHARS = 2_000
@@ -46,7 +46,7 @@ def newer_first(hits: dict[int, Hit], evidence: Evidence, catalog: Catalog) -> N
     numbers = list(hits)[:COMPARED]
     words = {n: set(words_of(hits[n].text[:_COMPARED_CHARS])) for n in numbers}
     groups = [*(postings.numbers for postings in evidence.postings), *evidence.subjects]
-    held = [np.isin(numbers, group, kind="table") for group in groups]
+    held = [np.isin(numbers, group, kind="table").tolist() for group in groups]
     matched = {n: {at for at, has in enumerate(held) if has[i]} for i, n in enumerate(numbers)}
     times = dict(zip(numbers, catalog.time[numbers].tolist(), strict=True))
     for place in range(len(numbers)):

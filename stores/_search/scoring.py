@@ -15,7 +15,7 @@ from arc.stores._search.dates import NamedDate
 from arc.stores._search.documents import KINDS
 from arc.stores._search.lookup import Postings
 
-_MANY = 100  # of this many nearest records, the farthest is as good as unrelated
+_MANY = 50  # of this many nearest records, the farthest is as good as unrelated
 _LEAST_COSINE = 0.2  # unrelated texts reach about this
 _LEAST_COSINE_RANGE = 0.2  # so that the best of poor matches is not scaled up to a good one
 _DAYS_TO_REPORT = 7  # what happened is often written down some days later
