@@ -185,6 +185,7 @@ def main() -> int:
             server = stack.enter_context(ScriptedServer(scripted_model(questions, options.data)))
             env = {k: v for k, v in env.items() if not k.startswith(("ARC_", "ANTHROPIC_"))}
             env |= {**server.env, "no_proxy": "127.0.0.1"}
+            env |= {"ARC_POLICY": "rules", "ARC_INDEX": "text"}
         outcomes = run_all(questions, flags, env, options.jobs)
     print_totals(outcomes)
     # A real model may be wrong; a known solution may not.

@@ -64,6 +64,8 @@ def _open(workspace: Workspace, server: ScriptedServer) -> Arc:
         api_key="scripted-key",
         base_url=server.url,
         permissions="allow",
+        policy="rules",
+        index="text",
         max_concurrency=_CONCURRENCY,
     )
 
