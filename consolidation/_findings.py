@@ -52,8 +52,9 @@ _WRITE_CLAIM = re.compile(
     re.I,
 )
 _LEANS_ON_CONTEXT = re.compile(
-    r"(?:it|its|they|their|this|that|these|those|there|both|yes|no"
-    r"|the (?:column|file|table|data|dataset|value|result|answer|total|mean|count))\b",
+    r"(?:it|its|they|their|this|that|these|those|both|yes|no"
+    r"|there(?!.* in \S+\.[a-z]{2})|the file(?! \S+\.[a-z]{2})"
+    r"|the (?:column|table|data|dataset|value|result|answer|total|mean|count))\b",
     re.I,
 )
 _LABELLED = re.compile(r"[:=]\s|\w=|\w\[")

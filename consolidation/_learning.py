@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
@@ -29,6 +30,8 @@ _POLICY_SECONDS = 300.0
 _SEARCHES = 8
 _HITS = 10
 _QUERY_CHARS = 1_000
+
+logger = logging.getLogger("arc")
 
 
 @dataclass(frozen=True)
@@ -95,9 +98,12 @@ class Learner:
         claims = await asyncio.to_thread(lambda: [Claim.of(f.text) for f in findings_in(batch)])
         found = [await catalogue.on_the_subjects_of(claims)]
         if search and self.index is not None:
-            for query in _queries(batch):
-                hits = await self.index.search(self.repository.scope, query, _HITS, ["memory"])
-                found.append([hit.id for hit in hits])
+            try:
+                for query in _queries(batch):
+                    hits = await self.index.search(self.repository.scope, query, _HITS, ["memory"])
+                    found.append([hit.id for hit in hits])
+            except Exception as error:  # the index is derived, so its fault must cost no memory
+                logger.warning("Consolidating without the search index: %s", self.mask(str(error)))
         return [each for each in chain.from_iterable(zip_longest(*found)) if each]
 
 
