@@ -35,7 +35,7 @@ class Catalog:
         self.numbers: dict[tuple[str, str], int] = {}
         self.size = 1
         self._revision = 0
-        self._columns = {name: np.zeros(1, dtype) for name, dtype in _COLUMNS.items()}
+        self._columns: dict[str, NDArray[Any]] = {n: np.zeros(1, t) for n, t in _COLUMNS.items()}
         self._sessions: dict[str | int, int] = {0: 0}
         self._unlinked: list[tuple[int, str]] = []
         self.children: Numbers = np.zeros(0, np.intp)
@@ -59,7 +59,8 @@ class Catalog:
     def of_kinds(self, kinds: Sequence[str]) -> Flags:
         """The records that a search for these kinds may return."""
         wanted: Flags = np.array([kind in kinds for kind in KINDS])[self.kind]
-        return wanted & self.present & ~self.superseded
+        wanted &= self.present & ~self.superseded
+        return wanted
 
     def _take(self, *columns: Sequence[Any]) -> None:
         numbers, kinds, ids, sessions, parents, *traits = columns

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from arc.stores._search.vectors import Vectors
 
 _BATCH = 500
-_NEAREST = 200  # how many records may score by their vectors
+_NEAREST = 100  # how many records may score by their vectors
 
 
 class Index:

@@ -104,8 +104,8 @@ def _by_words(
         own[numbers] += values
         nearby += _spread(catalog, numbers, values, weights)
         totals = np.bincount(catalog.session[numbers], counts * catalog.episodes[numbers])
-        rarity = _rarity(np.count_nonzero(totals), catalog.session_count)
-        sessions[: len(totals)] += rarity * _saturated(totals)
+        rarity = _rarity(int(np.count_nonzero(totals)), catalog.session_count)
+        sessions[: len(totals)] += rarity * _saturated(totals.astype(np.float32))
     # Episodes set the scale, so that their order does not depend on what was consolidated.
     top = float((nearby * catalog.episodes).max()) or float(nearby.max()) or 1
     return own, nearby / top, sessions / (sessions.max() or 1)
