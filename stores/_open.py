@@ -18,14 +18,21 @@ _INDEXES = ("auto", "text", "chroma")
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)  # Path() collapses "//"
 
 
-def open_store(setting: object, workspace: str | Path) -> Store:
+def open_store(setting: object, workspace: str | Path, sync_writes: bool = False) -> Store:
     """The store that a setting names. Nothing is created until it is written to."""
     if isinstance(setting, Store) and not isinstance(setting, type):
+        if sync_writes and not getattr(setting, "sync_writes", False):
+            raise ConfigError(
+                "sync_writes cannot change a store object. Give a folder, or "
+                "SQLiteStore(folder, sync_writes=True)."
+            )
         return setting
     if not isinstance(setting, str | Path):
         raise ConfigError(f"The store setting cannot be a {type(setting).__name__}. {_CHOICES}")
     text = str(setting).strip()
     if text.lower() in ("memory://", "memory:"):
+        if sync_writes:
+            raise ConfigError("sync_writes needs a store on disk, not memory://. Give a folder.")
         return MemoryStore()
     scheme = _SCHEME.match(text)
     if scheme or "://" in text:
@@ -35,7 +42,8 @@ def open_store(setting: object, workspace: str | Path) -> Store:
     if not text or "\0" in text or text == ":memory:":
         raise ConfigError(f"The store setting {text!r} is not a folder name. {_CHOICES}")
     try:
-        return SQLiteStore(Path(workspace).expanduser() / Path(text).expanduser())
+        folder = Path(workspace).expanduser() / Path(text).expanduser()
+        return SQLiteStore(folder, sync_writes=sync_writes)
     except RuntimeError:
         raise ConfigError(
             f"The store setting {text!r} names an unknown home folder. Give the full path."

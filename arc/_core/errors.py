@@ -12,6 +12,7 @@ PauseReason = Literal[
     "max_turns",
     "question",
     "requested",
+    "store",
 ]
 
 

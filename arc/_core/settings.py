@@ -60,6 +60,7 @@ class Settings(BaseModel):
     workspace: Path = Path()
     output_dir: Path = Path("outputs")
     store: Any = ".arc"
+    sync_writes: bool = False
     scope: Name = "default"
     index: str = "auto"
     embedder: Any = None

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Literal
 
-from arc._core.errors import ArcError, ConfigError
+from arc._core.errors import ArcError, ConfigError, LeaseLostError, StoreError
 from arc._core.events import Done, Event
 from arc._core.records import RunResult, RunStatus
 from arc._core.text import well_formed
@@ -21,7 +21,7 @@ class Run:
         self,
         task_id: str,
         attempt: Callable[[Control, Publish], Awaitable[RunResult]],
-        interrupted: Callable[[], Awaitable[RunResult]],
+        interrupted: Callable[[StoreError | None], Awaitable[RunResult]],
         under_way: set["Run"],
         *,
         steered: bool,
@@ -115,7 +115,12 @@ class Run:
                 if not (was_held or (control.cancel_requested and result.status == "paused")):
                     break
         except Exception as error:
-            self._end(error)
+            # After a lost lease the task is not paused: its new owner is working on it.
+            if isinstance(error, StoreError) and not isinstance(error, LeaseLostError):
+                control.is_ending = False
+                self._end(await self._as_stored(error))
+            else:
+                self._end(error)
         else:
             self._end(result)
         return None
@@ -147,10 +152,12 @@ class Run:
         await asyncio.wait([self._work])
         self._control.pause_requested = False
         if not self._outcome.done():
-            outcome: RunResult | Exception
-            try:
-                outcome = await self._interrupted()
-            except ArcError as error:
-                outcome = error
+            outcome = await self._as_stored(None)
             if not self._outcome.done():
                 self._end(outcome)
+
+    async def _as_stored(self, fault: StoreError | None) -> RunResult | Exception:
+        try:
+            return await self._interrupted(fault)
+        except Exception as error:
+            return fault or error

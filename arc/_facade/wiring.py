@@ -30,7 +30,7 @@ class Parts:
         self.settings = settings
         self.models = Gateway(settings)
         self.masker = Masker.for_settings(settings)
-        self.store = open_store(settings.store, settings.workspace)
+        self.store = open_store(settings.store, settings.workspace, settings.sync_writes)
         self.index = open_index(self.store, settings.index, settings.embedder)
         store_folder = self.store.folder if isinstance(self.store, SQLiteStore) else None
         self._workspace = Workspace(settings.workspace, settings.output_dir, store_folder)

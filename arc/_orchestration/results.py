@@ -1,6 +1,6 @@
 """Reading a task back from the store."""
 
-from arc._core.errors import ArcError
+from arc._core.errors import ArcError, StoreError
 from arc._core.leases import is_held, task_lease
 from arc._core.records import RunResult, Task
 from arc._core.repository import Repository
@@ -16,10 +16,16 @@ async def as_it_stands(repository: Repository, task: Task) -> Task:
     return task.model_copy(update=interrupted) if task.status == "running" else task
 
 
-async def interrupted_result(repository: Repository, task_id: str) -> RunResult:
+async def interrupted_result(
+    repository: Repository, task_id: str, fault: StoreError | None
+) -> RunResult:
+    """The result of a task that was stopped from outside, or by a fault of its store."""
     task = await repository.tasks.get(task_id)
     if task is None:
-        raise ArcError(f"The task {task_id} was interrupted before it began.")
+        raise fault or ArcError(f"The task {task_id} was interrupted before it began.")
+    if fault and task.status in ("running", "paused"):
+        error = f"{fault} The task {task_id} can be resumed from its last stored step."
+        task = task.model_copy(update={"status": "paused", "reason": "store", "error": error})
     interrupted = task.model_copy(update={"status": "paused", "reason": "interrupted"})
     return await result_of(repository, interrupted if task.status == "running" else task)
 

@@ -37,6 +37,7 @@ class DatabaseFile:
     if_damaged: str
     prepare: Callable[[sqlite3.Connection], None]
     page_size: int = 4096
+    sync_writes: bool = False
 
     def exists(self) -> bool:
         """Unlike `Path.exists`, this raises when the folder is unusable."""
@@ -57,7 +58,9 @@ class DatabaseFile:
             db.execute(f"PRAGMA page_size = {self.page_size}")
             db.execute("PRAGMA secure_delete = ON")
             db.execute("PRAGMA temp_store = MEMORY")
-            db.execute("PRAGMA synchronous = NORMAL")
+            db.execute(f"PRAGMA synchronous = {'FULL' if self.sync_writes else 'NORMAL'}")
+            # On macOS a plain sync stops at the drive's cache.
+            db.execute(f"PRAGMA fullfsync = {int(self.sync_writes)}")
             db.execute(f"PRAGMA wal_autocheckpoint = {2**21 // self.page_size}")
             self.prepare(db)  # before the switch, so that a file it refuses stays untouched
             _switch_to_wal(db)

@@ -14,9 +14,13 @@ from arc.stores._sqlite.worker import Worker
 
 
 class SQLiteStore:
-    """Keeps everything in `arc.db` inside `folder`. The first write creates both."""
+    """Keeps everything in `arc.db` inside `folder`. The first write creates both.
 
-    def __init__(self, folder: str | Path) -> None:
+    With `sync_writes`, a commit returns only once it is on the disk.
+    """
+
+    def __init__(self, folder: str | Path, *, sync_writes: bool = False) -> None:
+        self.sync_writes = sync_writes
         self.folder = Path(folder).expanduser().absolute()
         path = self.folder / "arc.db"
         file = DatabaseFile(
@@ -25,6 +29,7 @@ class SQLiteStore:
             if_damaged="Restore it from a backup, or move the folder away to start afresh",
             prepare=functools.partial(schema.prepare, path),
             page_size=schema.PAGE_SIZE,
+            sync_writes=sync_writes,
         )
         self._worker = Worker(file, owner=self)
 
