@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import secrets
 import socket
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -12,6 +13,10 @@ from arc._core.errors import StoreError
 from arc._core.store import Lease, Store
 
 LEASE_SECONDS = 15.0
+
+# The owners at work in this process. A lease can outlast its owner here too: a full disk refuses
+# its release, and a cancellation does not stop its acquisition.
+_at_work: set[str] = set()
 
 
 def task_lease(task_id: str) -> str:
@@ -25,27 +30,41 @@ def session_lease(session_id: str) -> str:
 @contextlib.asynccontextmanager
 async def holding(store: Store, scope: str, name: str) -> AsyncIterator[Lease | None]:
     """Hold and renew a lease for the block. Gives None if a live owner has it."""
-    owner = f"{_machine()} {os.getpid()}"
-    lease = await store.acquire(scope, name, owner, LEASE_SECONDS)
-    if lease is None:
-        current = await store.holder(scope, name)
-        if current is None or _has_died(current.owner):
-            lease = await store.acquire(scope, name, owner, LEASE_SECONDS, replacing=current)
-    if lease is None:
-        yield None
-        return
-    renewal = asyncio.create_task(_keep_renewing(store, lease))
+    owner = f"{this_process()}#{secrets.token_hex(4)}"
+    _at_work.add(owner)
     try:
-        yield lease
+        lease = await _acquire(store, scope, name, owner)
+        if lease is None:
+            yield None
+            return
+        renewal = asyncio.create_task(_keep_renewing(store, lease))
+        try:
+            yield lease
+        finally:
+            renewal.cancel()
+            with contextlib.suppress(StoreError):  # it lapses by itself
+                await store.release(lease)
     finally:
-        renewal.cancel()
-        with contextlib.suppress(StoreError):  # it lapses by itself
-            await store.release(lease)
+        _at_work.discard(owner)
 
 
 async def is_held(store: Store, scope: str, name: str) -> bool:
     current = await store.holder(scope, name)
-    return current is not None and not _has_died(current.owner)
+    return current is not None and not _is_gone(current.owner)
+
+
+async def _acquire(store: Store, scope: str, name: str, owner: str) -> Lease | None:
+    lease = await store.acquire(scope, name, owner, LEASE_SECONDS)
+    if lease is None:
+        current = await store.holder(scope, name)
+        if current is None or _is_gone(current.owner):
+            lease = await store.acquire(scope, name, owner, LEASE_SECONDS, replacing=current)
+    return lease
+
+
+def _is_gone(owner: str) -> bool:
+    process = owner.rpartition("#")[0]
+    return owner not in _at_work if process == this_process() else has_died(process or owner)
 
 
 async def _keep_renewing(store: Store, lease: Lease) -> None:
@@ -56,6 +75,11 @@ async def _keep_renewing(store: Store, lease: Lease) -> None:
                 return
 
 
+def this_process() -> str:
+    """An owner's name, in the form that `has_died` takes."""
+    return f"{_machine()} {os.getpid()}"
+
+
 @functools.cache
 def _machine() -> str:
     """Names the set of process ids that we can see: containers may share a host name."""
@@ -63,7 +87,7 @@ def _machine() -> str:
     return f"{socket.gethostname()}/{namespace.stat().st_ino if namespace.exists() else 0}"
 
 
-def _has_died(owner: str) -> bool:
+def has_died(owner: str) -> bool:
     machine, _, pid = owner.rpartition(" ")
     if machine != _machine():
         return False

@@ -46,6 +46,7 @@ class Compactor:
         if len(messages) < 3 or transcript.turn.compacted_at == step:
             return False
         cut = _start_of_tail(messages, transcript.opening_position, limit // 4)
+        await self.conversation.journal.flush()  # no paying for what could not be stored
         summary = await self._summarise(messages[:cut])
         if summary:
             self.conversation.record("compacted", summary=summary, cut=cut)

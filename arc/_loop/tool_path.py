@@ -89,6 +89,10 @@ class ToolPath:
     async def _invoke(self, call: Block, context: ToolContext) -> Any:
         name = call["name"]
         tool = self._tools.get(name)
+        # First, since the resuming process may lack the tool, or have another version of it.
+        had_started = call["id"] in self.conversation.transcript.started
+        if had_started and not (tool and (tool.read_only or tool.idempotent)):
+            raise ToolError(OUTCOME_UNKNOWN)
         if tool is None:
             names = [definition["name"] for definition in self.definitions]
             hint = did_you_mean(name, names)
@@ -96,9 +100,6 @@ class ToolPath:
                 f"There is no tool {name!r}.{hint} You have: {', '.join(names)}."
             )
         arguments = tool.validate(call["input"])
-        had_started = call["id"] in self.conversation.transcript.started
-        if had_started and not (tool.read_only or tool.idempotent):
-            raise ToolError(OUTCOME_UNKNOWN)
         await self.permit(tool, arguments, context)
         async with self.admit(tool):
             self.conversation.record("tool_start", id=call["id"])

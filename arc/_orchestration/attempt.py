@@ -64,7 +64,8 @@ class Attempt:
             self.send(control.unsent.pop(0))
         try:
             async with asyncio.timeout(seconds) as self._deadline:
-                if not control.cancel_requested:
+                # A turn that ended just before a crash must not restart its threads.
+                if not (control.cancel_requested or session.transcript.turn.ending):
                     await self._orchestrate(orchestrator)
         except ModelError as error:
             session.end("failed", error=str(error))

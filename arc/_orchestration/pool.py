@@ -21,6 +21,7 @@ class ThreadPool:
         self.assignments = {a.id: a for a in sorted(assignments, key=lambda a: a.index)}
         self.ended = {episode.id for episode in episodes}
         self._tasks: dict[str, asyncio.Task[Episode]] = {}
+        self._working: set[str] = set()  # those that can turn a cancellation into an episode
         self._slots = asyncio.Semaphore(running.services.settings.max_concurrency)
         self._listing: tuple[int, asyncio.Task[str]] | None = None
 
@@ -51,9 +52,10 @@ class ThreadPool:
         if episode_id not in self.assignments:
             raise NotFoundError(f"The task has no thread {episode_id!r}.")
         self._running.control.threads_to_cancel.add(episode_id)
-        await asyncio.sleep(0)  # a task cancelled before its first step would not leave an episode
         if task := self._tasks.get(episode_id):
-            await _stop([task])
+            if episode_id in self._working and not task.cancelling():
+                task.cancel()
+            await asyncio.wait([task])
 
     async def settle(self) -> None:
         """Wait until every thread has ended or suspended."""
@@ -74,6 +76,7 @@ class ThreadPool:
         to_cancel = running.control.threads_to_cancel
         if assignment.id in self.ended or assignment.id in to_cancel:
             return await self._cancelled(assignment, _CANCELLED)
+        self._working.add(assignment.id)
         try:
             async with self._slots:
                 running.control.check()
@@ -83,6 +86,7 @@ class ThreadPool:
         except asyncio.CancelledError:
             if assignment.id not in to_cancel:
                 raise
+            self._working.remove(assignment.id)
             self._tasks[assignment.id].uncancel()
             return await self._cancelled(assignment, _CANCELLED)
         self.ended.add(episode.id)
