@@ -39,7 +39,7 @@ class CommandResult:
 
 @dataclass(frozen=True)
 class Change:
-    """A path at which the sandbox differs from what the host showed it."""
+    """A path at which the sandbox differs from what the host showed it, or a rewritten output."""
 
     path: str
     kind: Literal["file", "deleted", "link", "special"]
@@ -71,7 +71,10 @@ class Sandbox(Protocol):
         """Copy a host file in, creating folders. No link is followed."""
 
     async def changes(self) -> list[Change]:
-        """All that is not yet settled. Content decides, not size or time."""
+        """All that is not yet settled: other content, whatever its size and time.
+
+        Under outputs/, also a file of the host's that was written again with the same content.
+        """
 
     async def settle(self, changes: Sequence[Change]) -> None:
         """The host now has these files, with the same content at the same paths."""

@@ -10,16 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from arc._core.settings import CONFIG_FILE
-from arc._tools.local.workspace import (
-    _ENVIRONMENT_MARKS,
-    _PARTIAL_WRITE,
-    _SKIPPED_FOLDERS,
-    Workspace,
-)
+from arc._tools.local.workspace import ENVIRONMENT_MARKS, PARTIAL_WRITE, SKIPPED_FOLDERS, Workspace
 
 OUTPUTS = "outputs"
 
-_HIDDEN_NAMES = _SKIPPED_FOLDERS | (
+_HIDDEN_NAMES = SKIPPED_FOLDERS | (
     {CONFIG_FILE, ".envrc", ".netrc", "_netrc", ".pgpass", ".my.cnf", ".npmrc", ".pypirc"}
     | {".git-credentials", ".htpasswd", ".boto", ".s3cfg", ".vault-token", ".dockercfg"}
     | {".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store"}
@@ -30,7 +25,7 @@ _HIDDEN_SHAPES = re.compile(
     r"|id_(?:rsa|dsa|ecdsa|ed25519)[\w-]*|.*\.tfstate(?:\.backup)?"
     r"|\.?(?:credentials|secrets?)\.(?:json|toml|ya?ml|ini)"
     r"|(?:client_secret|service[_-]?account).*\.json"
-    rf"|arc-sandboxes-\d+|{_PARTIAL_WRITE.pattern}",
+    rf"|arc-sandboxes-\d+|{PARTIAL_WRITE.pattern}",
     re.DOTALL,
 )
 
@@ -66,7 +61,7 @@ class WorkspaceView:
         self.root = workspace.root
         self.output_dir = workspace.output_dir
         self.store_folder = workspace.store_folder
-        self._in_store = workspace._in_store
+        self._in_store = workspace.in_store
         self._listings: dict[str, tuple[Stamp, Listing]] = {}
 
     def files(self) -> Iterator[tuple[str, Path, os.stat_result]]:
@@ -142,7 +137,7 @@ class WorkspaceView:
             # What cannot be listed cannot be checked, yet its files might open by name.
             return Listing(is_environment=True)
         for entry in entries:
-            listing.is_environment |= entry.name in _ENVIRONMENT_MARKS
+            listing.is_environment |= entry.name in ENVIRONMENT_MARKS
             if self._hides(entry.name, entry.path):
                 listing.hidden.append(entry.name)
             elif entry.is_symlink():
@@ -161,7 +156,7 @@ class WorkspaceView:
         place = str(top).rstrip("/")
         for name in path.relative_to(top).parts:
             place += f"/{name}"
-            marks = (os.path.lexists(f"{place}/{mark}") for mark in _ENVIRONMENT_MARKS)
+            marks = (os.path.lexists(f"{place}/{mark}") for mark in ENVIRONMENT_MARKS)
             if self._hides(name, place) or any(marks):
                 return False
         return True

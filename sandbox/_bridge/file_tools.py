@@ -26,6 +26,16 @@ class BridgedFiles:
     def wrap(self, local: Tool) -> Tool:
         return replace(local, function=partial(self._call, local))
 
+    def wrap_search(self, local: Tool) -> Tool:
+        place = "pattern" if local.name == "Glob" else "path"
+
+        async def search(context: ToolContext, **arguments: Any) -> Any:
+            if path := arguments.get(place):
+                arguments[place] = on_host(path, self.workspace)
+            return await local.invoke(arguments, context)
+
+        return replace(local, function=search, context_parameter="context")
+
     async def _call(self, local: Tool, context: ToolContext, path: str, **rest: Any) -> Any:
         try:
             result = await local.invoke({"path": on_host(path, self.workspace), **rest}, context)

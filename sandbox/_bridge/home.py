@@ -37,8 +37,9 @@ class Home:
         for episode in thread.context_episodes:
             for artifact in episode.artifacts:
                 self._replaceable.setdefault(artifact.path, set()).add(artifact.sha256)
-        for name in thread.evidence.artifacts.keys() & thread.evidence.modified:
-            self._replaceable[name] = {thread.evidence.artifacts[name].sha256}
+        for name in thread.evidence.modified:
+            if (own := thread.evidence.artifacts.get(name)) and own.path == name:
+                self._replaceable[name] = {own.sha256}
 
     def place_of(self, output: str) -> Path:
         """The host's path for one under the sandbox's outputs/, if sync may write there."""
@@ -54,10 +55,26 @@ class Home:
             raise ToolError("its name is protected") from None
         return path
 
+    def recognise(self, path: Path, size: int, sha256: str, evidence: Evidence) -> bool:
+        """List the host's file as the artifact, if it has this content already."""
+        try:
+            status = path.lstat()
+            if not stat.S_ISREG(status.st_mode) or status.st_size != size:
+                return False
+            if sha256_of(path) != sha256:
+                return False
+        except OSError:
+            return False
+        self._list(path, size, sha256, evidence)
+        return True
+
     def deliver(self, wanted: Path, draft: Draft, evidence: Evidence) -> Path:
         """Save an artifact at `wanted`, or beside it if that holds someone else's version."""
         for path in self._names(wanted):
             if self._offer(path, draft, evidence):
+                # Also under the name that was meant, which is the one that `expect_files` knows.
+                saved = evidence.artifacts[self._workspace.relative(path)]
+                evidence.artifacts[self._workspace.relative(wanted)] = saved
                 return path
         raise AssertionError("there is always another name")
 
@@ -111,14 +128,18 @@ class Home:
             self._view.caught_up(path, write.at)
             self._claim(path, draft.size, draft.sha256, evidence)
         elif found == draft.sha256:
-            # Delivered but not claimed: a later version must not replace its first maker's.
-            evidence.artifacts[name] = Artifact(path=name, size=draft.size, sha256=draft.sha256)
+            self._list(path, draft.size, draft.sha256, evidence)
         return write is not None or found == draft.sha256
 
     def _claim(self, path: Path, size: int, sha256: str, evidence: Evidence) -> None:
         name = self._workspace.relative(path)
         self._replaceable[name] = {sha256}
         evidence.changed(name, sha256)
+        self._list(path, size, sha256, evidence)
+
+    def _list(self, path: Path, size: int, sha256: str, evidence: Evidence) -> None:
+        """Without a claim, a later version does not replace the file's first maker's."""
+        name = self._workspace.relative(path)
         evidence.artifacts[name] = Artifact(path=name, size=size, sha256=sha256)
 
     def _names(self, wanted: Path) -> Iterator[Path]:

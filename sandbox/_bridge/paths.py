@@ -33,6 +33,6 @@ def shown_at(real: Path, workspace: Workspace) -> str:
 
 def on_host(path: str, workspace: Workspace) -> str:
     """A local tool's path, in which `/outputs` means the output folder, as it does to Bash."""
-    if path.startswith(f"/{OUTPUTS}") and not Path(path).is_relative_to(workspace.root):
-        return f"{workspace.output_dir}/{path.removeprefix(f'/{OUTPUTS}')}"
+    if f"{path}/".startswith(f"/{OUTPUTS}") and not Path(path).is_relative_to(workspace.root):
+        return f"{workspace.output_dir}{path.removeprefix(f'/{_view.OUTPUTS}')}"
     return path

@@ -59,7 +59,8 @@ class Bridge:
 
         files = BridgedFiles(workspace, home, sync)
         inside = SandboxTools(session, home, workspace, self._view, self._settings, self._masker)
-        return [*map(files.wrap, file_tools), *self._local.search, *inside.all()]
+        search = map(files.wrap_search, self._local.search)
+        return [*map(files.wrap, file_tools), *search, *inside.all()]
 
     def _split(self) -> str:
         folder = self._workspace.relative(self._workspace.output_dir)

@@ -10,10 +10,10 @@ from typing import TypeVar
 
 from arc._core.errors import ThreadFailure, ToolError
 from arc._core.evidence import Evidence
+from arc._tools.cancellation import uninterrupted
 from arc._tools.local.names import printable
 from arc.sandbox._bridge.paths import OUTPUTS
 from arc.sandbox._bridge.sync import ArtifactSync
-from arc.sandbox._bridge.transfer import uninterrupted
 from arc.sandbox._protocol import (
     CommandResult,
     Sandbox,

@@ -4,15 +4,17 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from arc._core.errors import ToolError
 from arc._core.evidence import Evidence
 from arc._core.text import clip
+from arc._tools.cancellation import uninterrupted
 from arc._tools.local.names import printable, readable_size
 from arc._tools.local.workspace import Workspace
 from arc.sandbox._bridge.home import Home
 from arc.sandbox._bridge.paths import OUTPUTS
-from arc.sandbox._bridge.transfer import drafted, uninterrupted
+from arc.sandbox._bridge.transfer import drafted
 from arc.sandbox._protocol import Change, Sandbox, SandboxError, SandboxLostError
 
 MAX_FILES = 20_000  # for one thread, counting the latest version of each file
@@ -106,11 +108,7 @@ class ArtifactSync:
     async def _fetch(self, change: Change, round_: _Round) -> None:
         try:
             wanted = await asyncio.to_thread(self._home.place_of, change.path)
-            async with drafted(round_.sandbox, change.path, wanted, change.size) as draft:
-                if draft.sha256 != change.sha256:
-                    raise ToolError("what arrived did not match its hash")
-                deliver = asyncio.to_thread(self._home.deliver, wanted, draft, round_.evidence)
-                saved = await uninterrupted(deliver)
+            saved = await self._bring(change, wanted, round_)
         except SandboxLostError:
             raise
         except (ToolError, SandboxError, OSError, ValueError) as error:
@@ -127,6 +125,16 @@ class ArtifactSync:
         else:
             self._renamed[change.path] = change
             round_.news[_RENAMED].append(f"{printable(change.path)} is saved as {name}")
+
+    async def _bring(self, change: Change, wanted: Path, round_: _Round) -> Path:
+        home, evidence = self._home, round_.evidence
+        check = asyncio.to_thread(home.recognise, wanted, change.size, change.sha256, evidence)
+        if await uninterrupted(check):
+            return wanted
+        async with drafted(round_.sandbox, change.path, wanted, change.size) as draft:
+            if draft.sha256 != change.sha256:
+                raise ToolError("what arrived did not match its hash")
+            return await uninterrupted(asyncio.to_thread(home.deliver, wanted, draft, evidence))
 
     def _tell(self, change: Change, what: str, round_: _Round) -> None:
         if (change.path, what) not in self._told:

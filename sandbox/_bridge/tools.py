@@ -11,6 +11,7 @@ from typing import Any
 from arc._core.errors import ToolError
 from arc._core.settings import Settings
 from arc._core.text import well_formed
+from arc._tools.cancellation import uninterrupted
 from arc._tools.context import ToolContext
 from arc._tools.local.conflicts import MAX_WHOLE_BYTES, version_of
 from arc._tools.local.decoding import open_regular, text_chunks
@@ -25,7 +26,7 @@ from arc.sandbox._bridge.home import Home
 from arc.sandbox._bridge.paths import OUTPUTS, in_project, on_host, shown_at
 from arc.sandbox._bridge.session import Session
 from arc.sandbox._bridge.sync import MAX_BYTES
-from arc.sandbox._bridge.transfer import download, drafted, uninterrupted
+from arc.sandbox._bridge.transfer import download, drafted
 from arc.sandbox._protocol import Sandbox, SandboxError
 from arc.sandbox._view import WorkspaceView
 

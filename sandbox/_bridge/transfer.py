@@ -1,32 +1,17 @@
 """Streaming a sandbox's file to the host."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
-from typing import TypeVar
 
 from arc._core.errors import ToolError
+from arc._tools.cancellation import uninterrupted
 from arc._tools.local.names import readable_size
 from arc._tools.local.writing import Draft
 from arc.sandbox._protocol import Sandbox
 
-T = TypeVar("T")
 _BATCH = 1 << 20
-
-
-async def uninterrupted(work: Awaitable[T]) -> T:
-    """Hold a cancellation back until `work` has ended."""
-    task = asyncio.ensure_future(work)
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        raise cancelled from (None if task.cancelled() else task.exception())
-    return task.result()
 
 
 async def download(

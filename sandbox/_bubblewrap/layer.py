@@ -75,7 +75,11 @@ class Layer(ABC):
     def changes(self) -> Iterator[Change]:
         for path, entry in self._entries.items():
             if entry.settled is None:
-                entry.settled = entry.host == self._host_state(path) and self._matches_host(path)
+                entry.settled = (
+                    entry.host == self._host_state(path)
+                    and not self._is_written_output(path, entry)
+                    and self._matches_host(path)
+                )
             if entry.settled:
                 continue
             if entry.status is None:
@@ -140,6 +144,14 @@ class Layer(ABC):
             for name in (*listing.files, *listing.links):
                 state |= self._host_state(below.removeprefix(self._prefix) + name)
         return state
+
+    def _is_written_output(self, path: str, entry: Entry) -> bool:
+        """A file that was only opened, linked or given another mode keeps the host's time."""
+        shown = entry.host.get(self._prefix + path)
+        if not (self._prefix and entry.status and shown):
+            return False
+        _, _, modified, _ = shown
+        return entry.status.st_mtime_ns != modified
 
     def _matches_host(self, path: str) -> bool:
         entry = self._entries[path]

@@ -15,6 +15,7 @@ _CHUNK = 1 << 20
 class Archive:
     def __init__(self, files: Mapping[str, Path]) -> None:
         self.hashes: dict[str, str] = {}  # of the bytes that were sent
+        self.mtimes: dict[str, int] = {}
         self.unreadable: dict[str, str] = {}  # with the reason
         self._files = files
 
@@ -55,3 +56,4 @@ class Archive:
             yield piece
         yield bytes(-header.size % tarfile.BLOCKSIZE)
         self.hashes[name] = digest.hexdigest()
+        self.mtimes[name] = int(status.st_mtime)

@@ -8,11 +8,12 @@ import os
 from typing import TYPE_CHECKING
 
 from arc._core.errors import ConfigError
-from arc._core.leases import _has_died, _machine
+from arc._core.leases import has_died, this_process
 from arc._core.text import new_id
+from arc._tools.cancellation import uninterrupted
 from arc.sandbox._e2b import scripts
 from arc.sandbox._e2b.errors import explained
-from arc.sandbox._e2b.remote import Remote, to_the_end
+from arc.sandbox._e2b.remote import Remote
 from arc.sandbox._e2b.sandbox import E2BSandbox
 from arc.sandbox._protocol import Leak, Sandbox, SandboxError, SandboxSpec
 
@@ -86,7 +87,7 @@ class E2B:
             sandbox = E2BSandbox(remote, spec, round(self.max_upload_mb * 1e6))
             await sandbox.prepare()
         except BaseException:
-            await to_the_end(self._abandon(creating, start_id))
+            await uninterrupted(self._abandon(creating, start_id))
             raise
         return sandbox
 
@@ -100,7 +101,7 @@ class E2B:
                 f"started {each.started_at:%Y-%m-%d %H:%M %Z}",
             )
             for each in await self._list(_MARK)
-            if _has_died(each.metadata.get("owner", ""))
+            if has_died(each.metadata.get("owner", ""))
         ]
 
     async def remove(self, leak: Leak) -> None:
@@ -118,7 +119,7 @@ class E2B:
     async def _create(self, spec: SandboxSpec, start_id: str) -> Remote:
         from e2b import AsyncSandbox
 
-        owner = f"{_machine()} {os.getpid()}"
+        owner = this_process()
         ids = {"task": spec.task_id, "episode": spec.episode_id, "start": start_id}
         with explained("start a sandbox", self._key):
             sandbox = await AsyncSandbox.create(

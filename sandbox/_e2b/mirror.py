@@ -15,6 +15,7 @@ class Shown:
     sha256: str
     stamp: Stamp | None = None  # None until the host's copy of a settled file is seen
     trusted: bool = False  # whether the same stamp proves the same content
+    mtime: float | None = None  # of the copy that was sent; None if the sandbox made the file
 
 
 @dataclass
@@ -24,8 +25,8 @@ class Plan:
     left_out: dict[str, str] = field(default_factory=dict)  # with the size or the reason
     stamps: dict[str, tuple[Stamp, bool]] = field(default_factory=dict)
 
-    def shown(self, path: str, sha256: str) -> Shown:
-        return Shown(sha256, *self.stamps[path])
+    def shown(self, path: str, sha256: str, mtime: float | None) -> Shown:
+        return Shown(sha256, *self.stamps[path], mtime)
 
 
 class Mirror:
@@ -44,7 +45,8 @@ class Mirror:
                 continue
             plan.stamps[path] = stamp(status), is_aged(status)
             if self._is_current(path, source, status):
-                self.shown[path] = plan.shown(path, self.shown[path].sha256)
+                known = self.shown[path]
+                self.shown[path] = plan.shown(path, known.sha256, known.mtime)
             elif room >= 0:
                 plan.send[path] = source
             else:

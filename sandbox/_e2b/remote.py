@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncGenerator, Awaitable
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING
 
 from arc._core.text import one_line
-from arc._tools.local.process import _Capture
+from arc._tools.cancellation import uninterrupted
+from arc._tools.local.process import Capture
 from arc.sandbox._e2b import scripts
 from arc.sandbox._e2b.archive import Archive
 from arc.sandbox._e2b.errors import explained
@@ -21,23 +22,6 @@ MAX_ARGUMENT = 128_000  # Linux refuses an argument of 128 KiB
 
 _SCRIPT_SECONDS = 600
 _LAST_OUTPUT_SECONDS = 0.3
-
-T = TypeVar("T")
-
-
-async def to_the_end(work: Awaitable[T]) -> T:
-    """Holds a cancellation back until the work is over, and then raises it."""
-    task = asyncio.ensure_future(work)
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        task.exception()
-        raise cancelled
-    return task.result()
 
 
 def staging_path() -> str:
@@ -83,7 +67,7 @@ class Remote:
 
     async def command(self, command: str, timeout: float) -> tuple[str, int | None]:
         """The output, and the exit code unless time ran out."""
-        capture = _Capture(MAX_OUTPUT)
+        capture = Capture(MAX_OUTPUT)
         with self._explained("run the command"):
             starting = asyncio.create_task(self._start(command, capture))
             ending = asyncio.create_task(_exit_code(starting))
@@ -91,7 +75,7 @@ class Remote:
                 await asyncio.wait([starting])
                 ended, _ = await asyncio.wait([ending], timeout=timeout)
             finally:
-                await to_the_end(self._end(starting, ending))
+                await uninterrupted(self._end(starting, ending))
             return capture.text(), ending.result() if ended else None
 
     async def upload(self, archive: Archive) -> str:
@@ -114,7 +98,7 @@ class Remote:
 
     async def close(self) -> None:
         if not self._closed:
-            await to_the_end(self._kill())
+            await uninterrupted(self._kill())
 
     async def _kill(self) -> None:
         self._renewal.cancel()
@@ -123,7 +107,7 @@ class Remote:
             await self._sandbox.kill()
         self._closed = True
 
-    async def _start(self, command: str, capture: _Capture) -> "AsyncCommandHandle[None]":
+    async def _start(self, command: str, capture: Capture) -> "AsyncCommandHandle[None]":
         def keep(text: str) -> None:
             capture.add(text.encode())
 

@@ -2,15 +2,17 @@
 
 import asyncio
 import errno
+import math
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path, PurePosixPath
 
 from arc._core.text import well_formed
+from arc._tools.cancellation import uninterrupted
 from arc.sandbox._e2b import scripts
 from arc.sandbox._e2b.archive import Archive
 from arc.sandbox._e2b.mirror import Mirror, Plan, Shown
-from arc.sandbox._e2b.remote import MAX_ARGUMENT, Remote, staging_path, to_the_end
+from arc.sandbox._e2b.remote import MAX_ARGUMENT, Remote, staging_path
 from arc.sandbox._e2b.scanner import Scanner
 from arc.sandbox._protocol import Change, CommandResult, SandboxError, SandboxSpec
 
@@ -77,6 +79,8 @@ class E2BSandbox:
             if archive.unreadable:
                 raise SandboxError(f"Cannot read {source}: {archive.unreadable[path]}.")
             await self._remote.script(scripts.unpack(staged, scripts.PROJECT), "write a file")
+            if shown := self._mirror.shown.get(path):
+                shown.mtime = math.inf  # it was written, even if within the same second
             if path in plan.left_out:  # a true copy of it is no change, and is kept
                 self._mirror.shown[path] = Shown(archive.hashes[path])
                 if (await asyncio.to_thread(self._mirror.plan, path)).left_out:
@@ -134,10 +138,10 @@ class E2BSandbox:
             for path in deleted:
                 del self._mirror.shown[path]
             for path, sha256 in archive.hashes.items():
-                self._mirror.shown[path] = plan.shown(path, sha256)
+                self._mirror.shown[path] = plan.shown(path, sha256, archive.mtimes[path])
 
         # Cut short, the host's own files would later pass for the sandbox's changes.
-        await to_the_end(unpack_and_remember())
+        await uninterrupted(unpack_and_remember())
 
 
 def _confined(path: str) -> str:

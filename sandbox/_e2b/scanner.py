@@ -17,6 +17,7 @@ class _Entry(NamedTuple):
     size: int
     inode: str
     changed: float  # unlike the modification time, a program cannot set this back
+    modified: float
 
 
 class Scanner:
@@ -44,7 +45,11 @@ class Scanner:
         for path, entry in entries.items():
             if entry.type != "f":
                 changes.append(Change(path, "link" if entry.type == "l" else "special"))
-            elif path not in shown or shown[path].sha256 != hashes[path]:
+            elif (
+                path not in shown
+                or shown[path].sha256 != hashes[path]
+                or (path.startswith("outputs/") and shown[path].mtime not in (None, entry.modified))
+            ):
                 changes.append(Change(path, "file", entry.size, hashes.get(path, "")))
         return sorted(changes, key=lambda change: change.path)
 
@@ -61,5 +66,5 @@ class Scanner:
 
 
 def _parse(record: str) -> tuple[str, _Entry]:
-    kind, size, inode, changed, path = record.split(" ", 4)
-    return path, _Entry(kind, int(size), inode, float(changed))
+    kind, size, inode, changed, modified, path = record.split(" ", 5)
+    return path, _Entry(kind, int(size), inode, float(changed), float(modified))

@@ -54,11 +54,12 @@ id -u {USER}
 cd /proc; echo [0-9]*
 """
 
-# Prints the time, then each entry's type, size, inode, change time and path.
+# Prints the time, then each entry's type, size, inode, change time, write time and path.
 LIST = rf"""
 {_OUTPUTS}
 printf '%(%s)T\0' -1
-find . -type d ! -perm -u+rwx -exec chmod u+rwx {{}} \; -o ! -type d -printf '%y %s %i %C@ %P\0'
+find . -type d ! -perm -u+rwx -exec chmod u+rwx {{}} \; \
+  -o ! -type d -printf '%y %s %i %C@ %T@ %P\0'
 """
 
 

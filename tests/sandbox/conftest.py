@@ -36,12 +36,13 @@ def bubblewrap_home(tmp_path_factory):
     return tmp_path_factory.mktemp("sandboxes")
 
 
-@pytest.fixture(params=["bubblewrap", "e2b"])
+@pytest.fixture(params=["overlay", "binds", "e2b"])
 def backend(request):
     if request.param == "e2b":
         request.getfixturevalue("e2b_service")
         return E2B()
-    return Bubblewrap(_home=request.getfixturevalue("bubblewrap_home"))
+    home = request.getfixturevalue("bubblewrap_home")
+    return Bubblewrap(_overlay=request.param == "overlay", _home=home)
 
 
 @pytest.fixture

@@ -220,6 +220,42 @@ async def test_a_change_of_the_same_size_and_time_syncs_and_nothing_else(work, w
     assert sorted(fetched) == ["outputs/other", "outputs/total.txt", "outputs/total.txt"]
 
 
+async def test_an_output_written_again_unchanged_is_an_artifact_and_is_not_fetched(
+    make_arc, backend, workspace, tamper
+):
+    before = dict.fromkeys(["in_place", "replaced", "put", "read", "chmod", "untouched"], b"1\n")
+    (workspace / "outputs").mkdir()
+    for name, data in before.items():
+        (workspace / "outputs" / name).write_bytes(data)
+    tamper(lambda sandbox: setattr(sandbox, "read", None))
+    written = ["outputs/in_place", "outputs/put", "outputs/replaced"]
+    script = one_thread(
+        call("WriteSandbox", path="outputs/put", content="1\n"),
+        bash("cd outputs; echo 1 > in_place; cp read new; mv new replaced; chmod 600 chmod"),
+        bash("true"),
+        expect_files=written,
+    )
+    [episode] = (await make_arc(script, sandbox=backend).run("Go")).episodes
+    assert episode.status == "completed"
+    assert {a.path: a.sha256 for a in episode.artifacts} == dict.fromkeys(written, sha256(b"1\n"))
+    assert episode.files_modified == [] and episode.warnings == []
+    assert files_in(workspace / "outputs") == before
+
+
+async def test_an_expected_file_is_met_by_the_version_kept_beside_an_earlier_tasks(
+    make_arc, server, backend, workspace
+):
+    arc = make_arc(sandbox=backend)
+    for content in ("1", "2"):
+        step = bash(f"printf {content} > outputs/a.txt")
+        server.script = one_thread(step, expect_files=["outputs/a.txt"])
+        result = await arc.run("Go")
+        assert result.episodes[0].status == "completed"
+    name = re.search(r"outputs/a.txt is saved as outputs/(a-\w+\.txt)", results_of(server)[-1])[1]
+    assert files_in(workspace / "outputs") == {"a.txt": b"1", name: b"2"}
+    assert [(a.path, a.sha256) for a in result.artifacts] == [(f"outputs/{name}", sha256(b"2"))]
+
+
 async def test_commands_cannot_alter_or_delete_the_users_files(work, workspace):
     (workspace / "data.csv").write_text("mine")
     (workspace / "notes.txt").write_text("mine too")
@@ -306,6 +342,17 @@ async def test_every_spelling_of_a_path_reaches_the_chosen_output_folder(work, w
     )
     assert files_in(workspace / "results") == dict.fromkeys("abcd", b"x")
     assert "results/a" in told[-1]
+
+
+async def test_searches_know_the_output_folder_by_its_sandbox_name(work):
+    _, told = await work(
+        bash("echo found > /outputs/a.txt"),
+        call("Glob", pattern="/outputs/*.txt"),
+        call("Grep", pattern="found", path="/outputs"),
+        call("Grep", pattern="found"),
+        output_dir="results",
+    )
+    assert told[1:] == ["results/a.txt", *["results/a.txt:1:found"] * 2]
 
 
 async def test_copies_are_confined_and_keep_the_file_rules(work, workspace):

@@ -10,6 +10,7 @@ from itertools import chain
 from weakref import WeakSet
 
 from arc._core.evidence import Evidence
+from arc._tools.cancellation import uninterrupted
 from arc._tools.local.workspace import Workspace, sha256_of
 
 MAX_WATCHED = 50_000
@@ -42,13 +43,7 @@ async def watch_changes(workspace: Workspace, evidence: Evidence, hint: str) -> 
     try:
         yield
     finally:
-        # Shielded, and awaited again, so that a cancellation here cannot lose the record.
-        report = asyncio.ensure_future(asyncio.to_thread(watch.report, evidence))
-        try:
-            await asyncio.shield(report)
-        except asyncio.CancelledError:
-            await report
-            raise
+        await uninterrupted(asyncio.to_thread(watch.report, evidence))
 
 
 class _Watch:

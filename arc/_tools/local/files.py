@@ -48,7 +48,7 @@ class FileTools:
         self._masker = masker
         self._overflow = overflow
         self._writer = writer
-        self._view = ThreadView(writer)
+        self.view = ThreadView(writer)
         self._images = ImageAllowance()
 
     @tool(name="Read", read_only=True, idempotent=True)
@@ -75,7 +75,7 @@ class FileTools:
             version = version_of(file)
             page = self._show(context, file, name, version, start, limit)
         context.evidence.saw(name, version)
-        self._view.caught_up(real, opened_at)
+        self.view.caught_up(real, opened_at)
         return page
 
     @tool(name="Write", idempotent=True)
@@ -107,7 +107,7 @@ class FileTools:
                 refuse_new_masks(content, self._current_text(real, name), name)
             written = self._writer.change(real, checked)
         context.evidence.changed(name, written.sha256)
-        self._view.caught_up(real, written.at)
+        self.view.caught_up(real, written.at)
         return f"Wrote {name} ({readable_size(len(data))})."
 
     @tool(name="Edit")
@@ -132,9 +132,9 @@ class FileTools:
             written = self._writer.change(real, replaced)
         context.evidence.changed(name, written.sha256)
         if was_behind:
-            self._view.edited_unseen(real)
+            self.view.edited_unseen(real)
             return f"Edited {name} at line {line}. It also has changes that you have not read."
-        self._view.caught_up(real, written.at)
+        self.view.caught_up(real, written.at)
         return f"Edited {name} at line {line}."
 
     def _show(
@@ -172,7 +172,7 @@ class FileTools:
 
     def _is_behind(self, context: ToolContext, path: Path, version: str) -> bool:
         name = self._workspace.relative(path)
-        return self._view.is_behind(path, name, version, context.thread.evidence)
+        return self.view.is_behind(path, name, version, context.thread.evidence)
 
     def _current_text(self, path: Path, name: str) -> str:
         with suppress(FileNotFoundError, NotTextError):

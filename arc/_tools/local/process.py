@@ -47,7 +47,7 @@ async def run_process(
         finally:
             os.close(writer)
         os.set_blocking(reader, False)
-        capture = _Capture(max_output)
+        capture = Capture(max_output)
 
         def read() -> None:
             with suppress(BlockingIOError):
@@ -124,7 +124,9 @@ def _kill_session(leader: int) -> None:
                     os.killpg(os.getpgid(pid), signal.SIGKILL)
 
 
-class _Capture:
+class Capture:
+    """A command's output: its beginning and its end, `limit` bytes in all."""
+
     def __init__(self, limit: int) -> None:
         self.size = 0
         self._half = limit // 2

@@ -28,7 +28,7 @@ class LocalTools:
     def files(self) -> tuple[list[Tool], ThreadView]:
         """One thread's Read, Write and Edit, and what they know it has seen."""
         files = FileTools(*self._file_parts)
-        return [files.read, files.write, files.edit], files._view
+        return [files.read, files.write, files.edit], files.view
 
     async def tools(self, thread: ThreadContext) -> list[Tool]:
         files, _ = self.files()

@@ -13,13 +13,13 @@ from arc._core.settings import CONFIG_FILE
 from arc._tools.local.listing import render_listing
 from arc._tools.local.names import printable, unescaped
 
-_SKIPPED_FOLDERS = frozenset(
+SKIPPED_FOLDERS = frozenset(
     {".git", ".hg", ".svn", ".bzr", ".jj", ".arc"}
     | {".venv", ".tox", ".nox", ".pixi", ".direnv", "node_modules"}
     | {"__pycache__", ".cache", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".ipynb_checkpoints"}
 )
-_ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
-_PARTIAL_WRITE = re.compile(r"\.arc-[0-9a-f]{16}\.tmp")
+ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
+PARTIAL_WRITE = re.compile(r"\.arc-[0-9a-f]{16}\.tmp")
 
 
 def sha256_of(path: str | os.PathLike[str]) -> str:
@@ -50,7 +50,7 @@ class Workspace:
                 f"{shown} is outside the workspace (links are followed). "
                 f"Use a path inside {printable(str(self.root))}."
             )
-        if self._in_store(real):
+        if self.in_store(real):
             raise ToolError(f"{shown} is in Arc's own store, which file tools cannot use.")
         if write and (self._is_protected(named) or self._is_protected(real)):
             raise ToolError(
@@ -84,13 +84,13 @@ class Workspace:
                 entries = sorted(scan, key=attrgetter("name"))
         except OSError:
             return [], []
-        if not chosen and any(entry.name in _ENVIRONMENT_MARKS for entry in entries):
+        if not chosen and any(entry.name in ENVIRONMENT_MARKS for entry in entries):
             return [], []
         files, folders = [], []
         for entry in entries:
             # Links to folders are not followed: what they may lead to is walked anyway.
             if entry.is_dir(follow_symlinks=False):
-                if entry.name not in _SKIPPED_FOLDERS and not self._in_store(entry.path):
+                if entry.name not in SKIPPED_FOLDERS and not self.in_store(entry.path):
                     folders.append(entry)
             elif self._is_usable_file(entry):
                 files.append(entry)
@@ -120,7 +120,7 @@ class Workspace:
             return self.root / unescaped(path)
         return literal
 
-    def _in_store(self, path: str | Path) -> bool:
+    def in_store(self, path: str | Path) -> bool:
         return _folded(path).startswith(self._store_prefixes)
 
     def _is_protected(self, path: Path) -> bool:
@@ -136,7 +136,7 @@ class Workspace:
         try:
             if entry.is_symlink():
                 self.resolve(entry.path)
-            hidden = _PARTIAL_WRITE.fullmatch(entry.name) or self._in_store(entry.path)
+            hidden = PARTIAL_WRITE.fullmatch(entry.name) or self.in_store(entry.path)
             return entry.is_file() and not hidden
         except (ToolError, OSError):
             return False

@@ -113,10 +113,10 @@ async def test_python_works_when_the_interpreter_has_another_name(tmp_path, monk
 
 
 async def test_the_description_names_what_python_has(shell, tmp_path):
-    (tmp_path / "pptx").mkdir()
+    (tmp_path / "fitz").mkdir()  # no extra installs this library
     first, second = await asyncio.gather(*(shell.describe_environment() for _ in range(2)))
     assert first is second
-    assert sys.version.split()[0] in first and "pandas" in first and "pptx" not in first
+    assert sys.version.split()[0] in first and "pandas" in first and "fitz" not in first
 
 
 async def test_created_changed_and_deleted_files_are_evidence(shell, tmp_path):
