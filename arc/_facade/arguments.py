@@ -16,6 +16,7 @@ MAX_ID_CHARS = 200
 
 class ResumeOptions(TypedDict, total=False):
     output_type: type[BaseModel] | None
+    model: str | None
     scope: str | None
     caller: Any
 
@@ -47,6 +48,7 @@ def checked_request(prompt: str | None, options: RunOptions) -> TaskRequest:
         session_id=checked_id("session_id", options.get("session_id")),
         history=None if history is None else checked_history(history),
         output_type=output_type,
+        model=checked_id("model", options.get("model")),
         caller=options.get("caller"),
     )
 

@@ -14,3 +14,4 @@ class TaskRequest:
     history: list[dict[str, Any]] | None
     output_type: type[BaseModel] | None
     caller: Any
+    model: str | None = None  # the orchestrator's, in place of the setting

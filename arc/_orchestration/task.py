@@ -80,9 +80,9 @@ async def _new_or_stored(services: Services, request: TaskRequest) -> Task:
         task.session_id,
     ):
         raise ConfigError(f"The task {task.id} has another prompt or session: use a new id.")
-    # A task keeps its model, unless the settings name one.
+    # A task keeps its model, unless the request or the settings name one.
     is_named = "model" in settings.model_fields_set or not task.tier
-    choice = services.models.resolve(settings.model if is_named else task.tier)
+    choice = services.models.resolve(request.model or (settings.model if is_named else task.tier))
     return task.model_copy(update={"model": choice.model, "tier": choice.tier})
 
 
