@@ -1,16 +1,19 @@
 """What the rest of Arc asks of a model. Content blocks have the Messages API's shape."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from pydantic_core import to_json
 
-from arc._core.usage import Charge, Tokens
+from arc._core.errors import Suspended
+from arc._core.usage import Charge, Quote, Reservation, Tokens
 
 Block = dict[str, Any]
 TIERS = ("fast", "medium", "strong")
+IMAGE_TOKENS = 5_400  # at most, since the API scales a larger image down
 
 
 def text_block(text: str) -> Block:
@@ -85,6 +88,23 @@ class Meter(Protocol):
     def charge(self, charge: Charge) -> None: ...
 
 
+@runtime_checkable
+class TaskMeter(Meter, Protocol):
+    """A task's bill, which may have a budget."""
+
+    @property
+    def has_budget(self) -> bool: ...
+
+    async def reserve(self, quote: Quote) -> Reservation:
+        """Waits while others hold the room, and raises Suspended if there is none to wait for."""
+
+    async def cut_short(self) -> Suspended:
+        """The pause for a reply that needed more tokens than the budget left it."""
+
+    def waiting(self) -> AbstractContextManager[None]:
+        """Surrounds the wait for a turn to send. Raises Suspended if the task stopped meanwhile."""
+
+
 # Receives text as it streams. The flag says to drop what an earlier attempt had streamed.
 TextListener = Callable[[str, bool], None]
 
@@ -96,7 +116,10 @@ class Models(Protocol):
     def context_limit(self, name: str) -> int:
         """The largest prompt, in tokens, that fits the model and stays below any price step."""
 
+    def check_prices(self, *names: str) -> None:
+        """Raises ConfigError if one of these models, or of any tier's, has no known price."""
+
     async def ask(
         self, request: ModelRequest, meter: Meter, on_text: TextListener | None = None
     ) -> ModelReply:
-        """Retries what may pass. Raises ModelError, or Suspended when credit has run out."""
+        """Retries what may pass. Raises ModelError, or Suspended when the money has run out."""

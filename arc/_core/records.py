@@ -170,6 +170,7 @@ class Task(Record):
     tier: str = ""
     typed: bool = False  # it was given an `output_type`
     caller: Any = None  # as far as JSON can hold it
+    budget_usd: float | None = None
     attempt: int = 1  # goes up with each resume
     text: str = ""
     output: Any = None

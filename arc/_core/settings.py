@@ -33,10 +33,13 @@ class Settings(BaseModel):
 
     model: str = "strong"
     thread_model: str = "medium"
-    model_map: dict[str, str] = {}
+    model_map: dict[str, str | Annotated[list[str], Field(min_length=1)]] = {}
     prices: dict[str, Price] = {}
     max_tokens: PositiveInt = 32_000
     max_retries: NonNegativeInt = 6
+    max_requests: PositiveInt | dict[str, PositiveInt] | None = None
+    stream_timeout: Seconds = 300
+    budget_usd: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     api_key: SecretStr | None = None
     base_url: str | None = None
     client: Any = None

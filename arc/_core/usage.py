@@ -1,6 +1,7 @@
 """Tokens and what they cost."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt
 
@@ -30,6 +31,9 @@ class Tokens(BaseModel):
     web_searches: int = 0
     requests: int = 0
     cost_usd: float | None = 0.0
+    # The part of those two that is charged at its reservation, since its usage never arrived.
+    estimated_requests: int = 0
+    estimated_usd: float = 0.0
 
     @property
     def prompt_tokens(self) -> int:
@@ -42,6 +46,8 @@ class Tokens(BaseModel):
         self.cache_write_tokens += other.cache_write_tokens
         self.web_searches += other.web_searches
         self.requests += other.requests
+        self.estimated_requests += other.estimated_requests
+        self.estimated_usd += other.estimated_usd
         if self.cost_usd is None or other.cost_usd is None:
             self.cost_usd = None
         else:
@@ -55,6 +61,49 @@ class Charge(BaseModel):
     model: str
     tier: str  # the model id again, when it was named by id
     tokens: Tokens
+    reservation: str | None = None  # a later charge that names the same one replaces this
+
+
+@dataclass(frozen=True)
+class Quote:
+    """The most that a request can cost, by how long its reply may be."""
+
+    model: str
+    tier: str
+    fixed_usd: float
+    usd_per_token: float
+    max_tokens: int
+
+    def usd(self, tokens: int) -> float:
+        return self.fixed_usd + tokens * self.usd_per_token
+
+    def tokens_within(self, usd: float) -> int:
+        if self.usd(self.max_tokens) <= usd:
+            return self.max_tokens
+        return int((usd - self.fixed_usd) / self.usd_per_token) if usd > self.fixed_usd else 0
+
+
+@dataclass(frozen=True)
+class Reservation:
+    """Room in a budget for one attempt, and the charges that it can end as."""
+
+    id: str
+    payer: str
+    quote: Quote
+    max_tokens: int
+
+    def settled(self, tokens: Tokens) -> Charge:
+        model, tier = self.quote.model, self.quote.tier
+        return Charge(payer=self.payer, model=model, tier=tier, tokens=tokens, reservation=self.id)
+
+    def in_full(self, reported: Tokens | None = None) -> Charge:
+        tokens = reported or Tokens(requests=1)
+        usd = max(self.quote.usd(self.max_tokens), tokens.cost_usd or 0.0)
+        estimate = {"cost_usd": usd, "estimated_usd": usd, "estimated_requests": 1}
+        return self.settled(tokens.model_copy(update=estimate))
+
+    def released(self) -> Charge:
+        return self.settled(Tokens())
 
 
 class Usage(Tokens):
@@ -67,11 +116,14 @@ class Usage(Tokens):
     @classmethod
     def of(cls, charges: Iterable[Charge]) -> "Usage":
         usage = cls()
-        for charge in charges:
+        latest = {charge.reservation or place: charge for place, charge in enumerate(charges)}
+        for charge in latest.values():
             usage.charge(charge)
         return usage
 
     def charge(self, charge: Charge) -> None:
+        if charge.reservation and not charge.tokens.requests:  # released unused
+            return
         self.add(charge.tokens)
         for shares, key in (
             (self.by_model, charge.model),

@@ -1,5 +1,6 @@
 """Checking a run's arguments before anything is stored or sent."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
@@ -19,6 +20,7 @@ class ResumeOptions(TypedDict, total=False):
     model: str | None
     scope: str | None
     caller: Any
+    budget_usd: float | None
 
 
 class RunOptions(ResumeOptions, total=False):
@@ -50,7 +52,15 @@ def checked_request(prompt: str | None, options: RunOptions) -> TaskRequest:
         output_type=output_type,
         model=checked_id("model", options.get("model")),
         caller=options.get("caller"),
+        budget_usd=checked_budget(options.get("budget_usd")),
     )
+
+
+def checked_budget(usd: float | None) -> float | None:
+    is_number = isinstance(usd, int | float) and not isinstance(usd, bool)
+    if usd is not None and not (is_number and 0 < usd < math.inf):
+        raise ConfigError(f"budget_usd must be a number of dollars above 0, not {usd!r}.")
+    return usd
 
 
 def checked_id(name: str, value: str | None) -> str | None:

@@ -8,6 +8,7 @@ from arc._core.errors import ArcError, ConfigError, LeaseLostError, StoreError
 from arc._core.events import Done, Event
 from arc._core.records import RunResult, RunStatus
 from arc._core.text import well_formed
+from arc._facade.arguments import checked_budget
 from arc._facade.broadcast import BACKLOG, Broadcast
 from arc._orchestration.control import Control
 
@@ -71,8 +72,12 @@ class Run:
         """Start no further request or tool call. Those in progress finish."""
         self._control.pause_requested = True
 
-    async def resume(self) -> None:
-        """Continue after `pause`, or after the run paused by itself."""
+    async def resume(self, *, budget_usd: float | None = None) -> None:
+        """Continue after `pause`, or after the run paused by itself. A budget is the new total."""
+        if budget_usd := checked_budget(budget_usd):
+            if self._control.live:
+                self._control.live.set_budget(budget_usd)
+            self._control.budget_usd = budget_usd
         self._control.pause_requested = False
         if self._work.done() and not self._has_ended:
             if self._outcome.done():

@@ -8,12 +8,11 @@ from importlib.resources import files
 from pydantic_core import to_json
 
 from arc._core.errors import ModelError
-from arc._core.models import Message, Meter, ModelRequest, Models, text_block, text_of
+from arc._core.models import IMAGE_TOKENS, Message, Meter, ModelRequest, Models, text_block, text_of
 from arc._core.text import both_ends
 from arc._loop.journal import Conversation
 
 _BYTES_PER_TOKEN = 3  # cautious; it applies only to what the API has not counted yet
-_IMAGE_TOKENS = 5_400
 _MATERIAL_CHARS = 240_000  # keeps the summary's own request under the fast tier's price step
 _SUMMARY_TOKENS = 8_000
 
@@ -88,7 +87,7 @@ def _tokens_in(message: Message) -> int:
     results = (b["content"] for b in message.content if isinstance(b.get("content"), list))
     blocks = [*message.content, *(block for content in results for block in content)]
     images = [len(b["source"].get("data", "")) for b in blocks if b["type"] == "image"]
-    return (len(message.encoded) - sum(images)) // _BYTES_PER_TOKEN + _IMAGE_TOKENS * len(images)
+    return (len(message.encoded) - sum(images)) // _BYTES_PER_TOKEN + IMAGE_TOKENS * len(images)
 
 
 def _flattened(message: Message) -> Iterator[str]:

@@ -19,7 +19,7 @@ class Journal:
     between them are committed together, and concurrent threads share commits.
     """
 
-    def __init__(self, repository: Repository, lease: Lease) -> None:
+    def __init__(self, repository: Repository, lease: Lease | None) -> None:
         self.repository = repository
         self._lease = lease
         self._staged: list[Write] = []

@@ -49,6 +49,14 @@ class Attempt:
             raise ArcError("The task has ended. Start another in its session.")
         self._running.session.post(text)
 
+    def set_budget(self, usd: float) -> None:
+        running = self._running
+        running.services.models.check_prices(
+            running.task.tier, running.services.settings.thread_model
+        )
+        running.bill.limit_to(usd)
+        self._update(budget_usd=usd)
+
     def cancel(self) -> None:
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(0)
@@ -59,6 +67,8 @@ class Attempt:
     async def _work(self, orchestrator: Orchestrator) -> None:
         session, control = self._running.session, self._running.control
         seconds = self._running.services.settings.deadline
+        if control.budget_usd:
+            self.set_budget(control.budget_usd)
         control.halt, control.live = None, self
         while control.unsent and not session.transcript.turn.ending:
             self.send(control.unsent.pop(0))

@@ -12,6 +12,8 @@ class Steerable(Protocol):
 
     def send(self, text: str) -> None: ...
 
+    def set_budget(self, usd: float) -> None: ...
+
     def cancel(self) -> None: ...
 
     async def cancel_thread(self, episode_id: str) -> None: ...
@@ -24,6 +26,7 @@ class Control:
     waits_for_answers: bool = False
     pause_requested: bool = False
     cancel_requested: bool = False
+    budget_usd: float | None = None
     unsent: list[str] = field(default_factory=list)
     threads_to_cancel: set[str] = field(default_factory=set)
     questions_waiting: int = 0

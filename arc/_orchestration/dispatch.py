@@ -61,6 +61,8 @@ class Dispatcher:
             if episode_id not in self._pool.assignments:
                 model = model or services.settings.thread_model
                 services.models.resolve(model)
+                if running.task.budget_usd:
+                    services.models.check_prices(model)
                 parents = await self.episodes(context_episode_ids or [])
                 assignment = Assignment(
                     id=episode_id,

@@ -14,4 +14,5 @@ class TaskRequest:
     history: list[dict[str, Any]] | None
     output_type: type[BaseModel] | None
     caller: Any
+    budget_usd: float | None = None
     model: str | None = None  # the orchestrator's, in place of the setting

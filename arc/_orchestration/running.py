@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -55,6 +55,7 @@ class RunningTask:
         journal = Journal(repository, lease)
         session = await journal.conversation(session_log(task.session_id))
         bill = Bill(journal, task.id, await repository.usage(task.id))
+        bill.limit_to(task.budget_usd)
         asked = await repository.questions.where("task_id", task.id)
         questions = Questions(asked, journal, control, callback if callable(callback) else None)
         return cls(services, task, journal, session, bill, questions, control, publish)
@@ -76,6 +77,12 @@ class RunningTask:
         finally:
             if slots:
                 slots.release()
+
+    @contextlib.contextmanager
+    def _waiting_to_ask(self, clock: Clock) -> Iterator[None]:
+        with clock.paused():
+            yield
+        self.control.check()
 
     def reporter(self, episode_id: str | None) -> Reporter:
         return Reporter(self.publish, self.services.masker, self.task.id, episode_id)
@@ -115,7 +122,8 @@ class RunningTask:
         last_call: str,
     ) -> Agent:
         services, settings = self.services, self.services.settings
-        meter = self.bill.meter(context.episode_id or "orchestrator")
+        waiting = partial(self._waiting_to_ask, channel.clock)
+        meter = context.meter = self.bill.meter(context.episode_id or "orchestrator", waiting)
         compact_at = settings.compact_at or services.models.context_limit(model) * 4 // 5
         tool_path = ToolPath(
             offered=tools,

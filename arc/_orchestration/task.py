@@ -83,7 +83,12 @@ async def _new_or_stored(services: Services, request: TaskRequest) -> Task:
     # A task keeps its model, unless the request or the settings name one.
     is_named = "model" in settings.model_fields_set or not task.tier
     choice = services.models.resolve(request.model or (settings.model if is_named else task.tier))
-    return task.model_copy(update={"model": choice.model, "tier": choice.tier})
+    budget = request.budget_usd or settings.budget_usd or task.budget_usd
+    if budget and task.status in ("running", "paused"):
+        services.models.check_prices(choice.tier, settings.thread_model)
+    return task.model_copy(
+        update={"model": choice.model, "tier": choice.tier, "budget_usd": budget}
+    )
 
 
 def _unkept(_: object) -> None:
