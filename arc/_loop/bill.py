@@ -1,30 +1,93 @@
-"""A task's bill: a log of charges, which outlives the traces."""
+"""A task's bill: a log of charges, which outlives the traces.
 
+A reservation is logged as a charge of its full amount, which its settlement replaces. So one that
+a crash left unsettled needs no recovery: it stands.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from pydantic_core import to_json
 
+from arc._core.errors import ConfigError, Suspended
 from arc._core.repository import bill_log
 from arc._core.store import Append
-from arc._core.usage import Charge, Usage
+from arc._core.usage import Charge, Quote, Reservation, Usage
+from arc._loop.budget import Balance, Budget
 from arc._loop.journal import Journal
 
+Waiting = Callable[[], AbstractContextManager[None]]
 
-@dataclass
+
 class Bill:
-    journal: Journal
-    task_id: str
-    usage: Usage
+    """The `Ledger` of the process that owns the task, which can count in memory."""
 
-    def meter(self, payer: str) -> "BillMeter":
-        return BillMeter(self, payer)
+    def __init__(self, journal: Journal, task_id: str, usage: Usage) -> None:
+        self.task_id = task_id
+        self.usage = usage
+        self.budget_usd: float | None = None
+        self.budget = Budget(self)
+        self._journal = journal
+        self._held: dict[str | None, float] = {}
+        self._change = asyncio.Event()
+
+    def meter(self, payer: str, waiting: Waiting = contextlib.nullcontext) -> "BillMeter":
+        return BillMeter(self, payer, waiting)
+
+    def limit_to(self, budget_usd: float | None) -> None:
+        unpriced = [model for model, share in self.usage.by_model.items() if share.cost_usd is None]
+        if budget_usd is not None and unpriced:
+            raise ConfigError(
+                f"The task {self.task_id} used {unpriced[0]} when it had no price, so its spend "
+                "is unknown. Continue it without a budget, or start a new task."
+            )
+        self.budget_usd = budget_usd
+        self._change.set()
+
+    async def balance(self) -> Balance:
+        assert self.budget_usd is not None
+        self._change.clear()
+        return Balance(self.budget_usd, self.usage.cost_usd or 0.0, tuple(self._held.values()))
+
+    async def claim(self, charge: Charge) -> bool:
+        self._held[charge.reservation] = charge.tokens.estimated_usd
+        self._log(charge)
+        return True
+
+    def enter(self, charge: Charge) -> None:
+        self._held.pop(charge.reservation, None)
+        self.usage.charge(charge)
+        self._log(charge)
+        self._change.set()
+
+    async def flush(self) -> None:
+        await self._journal.flush()
+
+    async def changed(self) -> None:
+        await self._change.wait()
+
+    def _log(self, charge: Charge) -> None:
+        self._journal.stage(Append(bill_log(self.task_id), to_json(charge)))
 
 
 @dataclass
 class BillMeter:
     bill: Bill
     payer: str
+    waiting: Waiting
+
+    @property
+    def has_budget(self) -> bool:
+        return self.bill.budget_usd is not None
+
+    async def reserve(self, quote: Quote) -> Reservation:
+        return await self.bill.budget.reserve(quote, self.payer)
+
+    async def cut_short(self) -> Suspended:
+        return await self.bill.budget.cut_short()
 
     def charge(self, charge: Charge) -> None:
-        self.bill.usage.charge(charge)
-        self.bill.journal.stage(Append(bill_log(self.bill.task_id), to_json(charge)))
+        self.bill.enter(charge)

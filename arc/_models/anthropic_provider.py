@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
@@ -15,20 +15,22 @@ from arc._models.body import request_body
 from arc._models.credentials import api_key, check_credentials
 from arc._models.failures import ApiError, TransientError, aside, classify
 from arc._models.fold import GARBLED, Fold
+from arc._models.watchdog import watchdog
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
 
 _CONNECT_SECONDS = 10.0
+# Pings satisfy the socket's timeout, so the wait for an event has a limit too: this many of those.
+_TIMEOUTS_OF_PINGS = 2
 # aiohttp warns that a larger write holds the event loop.
 _CHUNK_BYTES = 2**20
 _KEY = re.compile(r"sk-ant-[\w-]+")
 
 
 class AnthropicProvider:
-    def __init__(self, settings: Settings, stall_seconds: float = 300.0) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._stall_seconds = stall_seconds
         # Connections belong to the event loop that opened them.
         self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[AsyncAnthropic]] = {}
         self._closers: dict[asyncio.AbstractEventLoop, AsyncGenerator[None]] = {}
@@ -42,9 +44,18 @@ class AnthropicProvider:
         import anthropic
 
         send = _send_bytes if self._settings.client is None else _send_typed
+        patience = self._settings.stream_timeout * _TIMEOUTS_OF_PINGS
+
+        def receive(event: object) -> None:
+            feed_watchdog()
+            fold.add(event)
+
         try:
-            await send(client, body, fold)
+            async with watchdog(patience, _too_slow(client)) as feed_watchdog:
+                fold.may_be_billed = True
+                await send(client, body, receive)
         except anthropic.AnthropicError as error:
+            fold.may_be_billed = not _was_turned_away(error)
             raise _translated(error, client, model) from None
         except (json.JSONDecodeError, UnicodeDecodeError):
             raise TransientError(GARBLED) from None
@@ -94,7 +105,9 @@ class AnthropicProvider:
         import anthropic
 
         if settings.client is not None:
-            copy: AsyncAnthropic = settings.client.with_options(max_retries=0)
+            timeout = anthropic.Timeout(settings.client.timeout)
+            timeout.read = min(timeout.read or settings.stream_timeout, settings.stream_timeout)
+            copy: AsyncAnthropic = settings.client.with_options(max_retries=0, timeout=timeout)
             _ = copy.messages  # The first use imports the SDK's types.
             return copy
         try:
@@ -102,7 +115,7 @@ class AnthropicProvider:
                 api_key=api_key(settings),
                 base_url=settings.base_url or None,
                 max_retries=0,
-                timeout=anthropic.Timeout(self._stall_seconds, connect=_CONNECT_SECONDS),
+                timeout=anthropic.Timeout(settings.stream_timeout, connect=_CONNECT_SECONDS),
                 # The SDK gives this client 1,000 connections, where aiohttp alone has 100.
                 http_client=anthropic.DefaultAioHttpClient(),
             )
@@ -111,7 +124,9 @@ class AnthropicProvider:
             raise ModelError(f"The Anthropic client could not be set up{detail}.") from None
 
 
-async def _send_bytes(client: "AsyncAnthropic", body: bytes, fold: Fold) -> None:
+async def _send_bytes(
+    client: "AsyncAnthropic", body: bytes, receive: Callable[[object], None]
+) -> None:
     """Skips the SDK's copying of the history and its typed events, which are most of its cost."""
     from anthropic import AsyncStream
 
@@ -125,7 +140,7 @@ async def _send_bytes(client: "AsyncAnthropic", body: bytes, fold: Fold) -> None
     )
     async with stream:
         async for event in stream:
-            fold.add(event)
+            receive(event)
 
 
 async def _chunks(body: bytes) -> AsyncIterator[bytes]:
@@ -133,12 +148,34 @@ async def _chunks(body: bytes) -> AsyncIterator[bytes]:
         yield body[start : start + _CHUNK_BYTES]
 
 
-async def _send_typed(client: "AsyncAnthropic", body: bytes, fold: Fold) -> None:
+async def _send_typed(
+    client: "AsyncAnthropic", body: bytes, receive: Callable[[object], None]
+) -> None:
     """Clients for other platforms rewrite the request, so they need it as a dict."""
     stream = await client.messages.create(**from_json(body))
     async with stream:
         async for event in stream:
-            fold.add(event.to_dict(warnings=False))
+            receive(event.to_dict(warnings=False))
+
+
+def _was_turned_away(error: Exception) -> bool:
+    """Whether the model certainly never saw the request: an HTTP error, or no connection."""
+    import aiohttp
+    import anthropic
+    import httpx2
+
+    if isinstance(error, anthropic.APIStatusError):
+        return error.status_code != 200
+    cause = error.__cause__
+    # The SDK's aiohttp transport also calls it a ConnectError when an open connection drops.
+    if isinstance(cause, httpx2.ConnectError) and isinstance(cause.__cause__, aiohttp.ClientError):
+        return isinstance(cause.__cause__, aiohttp.ClientConnectorError)
+    unconnected = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+    return isinstance(cause, (*unconnected, httpx2.ProxyError, httpx2.UnsupportedProtocol))
+
+
+def _too_slow(client: "AsyncAnthropic") -> str:
+    return f"The Anthropic API at {client.base_url.netloc.decode()} did not answer in time"
 
 
 def _translated(error: Exception, client: "AsyncAnthropic", model: str) -> ModelError | Suspended:
@@ -146,7 +183,7 @@ def _translated(error: Exception, client: "AsyncAnthropic", model: str) -> Model
 
     host = client.base_url.netloc.decode()
     if isinstance(error, anthropic.APITimeoutError):
-        return TransientError(f"The Anthropic API at {host} did not answer in time")
+        return TransientError(_too_slow(client))
     if isinstance(error, anthropic.APIConnectionError):
         return TransientError(f"The connection to the Anthropic API at {host} failed")
     if isinstance(error, anthropic.APIStatusError):

@@ -29,6 +29,18 @@ class TransientError(ModelError):
         self.retry_after = retry_after
 
 
+class RateLimitError(TransientError):
+    """The account is sending too much to this model."""
+
+
+class OverloadError(TransientError):
+    """The fault is on the provider's side, where another model may be in better health."""
+
+
+class MissingModelError(ModelError):
+    """The API knows no such model, or has retired it."""
+
+
 class RetentionError(ModelError):
     """The model is closed to accounts that do not let the provider keep data for 30 days."""
 
@@ -61,14 +73,17 @@ def classify(error: ApiError, model: str) -> ModelError | Suspended:
     if status in (408, 409, 429) or status >= 500:
         problems = {429: "is limiting the rate of requests", 529: "is overloaded"}
         problem = problems.get(status, f"failed with status {status}")
-        return TransientError(f"The Anthropic API {problem}{detail}", error.retry_after)
+        kind = (
+            OverloadError if status >= 500 else RateLimitError if status == 429 else TransientError
+        )
+        return kind(f"The Anthropic API {problem}{detail}", error.retry_after)
     refusals = {
         401: "rejected the API key, so check ANTHROPIC_API_KEY or the api_key setting",
         403: f"does not let this key use {model}{detail}",
         404: f"did not find {model}{detail}, so check the model id and the base URL",
     }
     refusal = refusals.get(status, f"refused the request with status {status}{detail}")
-    return ModelError(f"The Anthropic API {refusal}.")
+    return (MissingModelError if status == 404 else ModelError)(f"The Anthropic API {refusal}.")
 
 
 def aside(text: str) -> str:

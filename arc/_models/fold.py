@@ -21,6 +21,7 @@ class Fold:
 
     def __init__(self, on_text: Callable[[str], None] | None = None) -> None:
         self.usage: dict[str, Any] = {}
+        self.may_be_billed = False  # the request went out, and is not known to have been refused
         self.stop_reason: str | None = None
         self.refusal_category: str | None = None
         self._on_text = on_text

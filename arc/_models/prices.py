@@ -14,14 +14,24 @@ USD_PER_SEARCH = 0.01
 @cache
 def built_in_prices() -> Mapping[str, Price]:
     table: dict[str, Price] = {}
-    text = files("arc._models").joinpath("prices.csv").read_text(encoding="utf-8")
-    for row in csv.DictReader(text.splitlines()):
+    for row in _rows():
+        del row["window"]
         model, step = row.pop("model"), int(row.pop("prompt_over"))
         price = Price.model_validate(row)
         if step:
             price = table[model].model_copy(update={"step_tokens": step, "above_step": price})
         table[model] = price
     return table
+
+
+@cache
+def built_in_windows() -> Mapping[str, int]:
+    return {row["model"]: int(row["window"]) for row in _rows()}
+
+
+def _rows() -> list[dict[str, str]]:
+    text = files("arc._models").joinpath("prices.csv").read_text(encoding="utf-8")
+    return list(csv.DictReader(text.splitlines()))
 
 
 def priced(usage: Mapping[str, Any], price: Price | None) -> Tokens:

@@ -11,7 +11,7 @@ class Provider(Protocol):
         """Raises ConfigError, saying what to set."""
 
     async def stream(self, request: ModelRequest, model: str, fold: Fold) -> None:
-        """Make one attempt, adding its events to `fold`.
+        """Make one attempt, adding its events to `fold` and setting its `may_be_billed`.
 
         Raises TransientError if another attempt may pass, and otherwise ModelError or Suspended.
         """

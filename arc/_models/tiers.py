@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 
 from arc._core.errors import ConfigError
 from arc._core.models import ModelChoice
@@ -27,37 +28,43 @@ class Tiers:
     """Refuses, when made, any model setting that would not resolve."""
 
     def __init__(self, settings: Settings, priced_ids: Iterable[str]) -> None:
-        overrides = {tier.strip().lower(): name for tier, name in settings.model_map.items()}
+        overrides = {
+            tier.strip().lower(): [names] if isinstance(names, str) else names
+            for tier, names in settings.model_map.items()
+        }
         if "" in overrides or len(overrides) < len(settings.model_map):
             raise ConfigError("In model_map, each tier needs a name of its own, in any case.")
-        named = [settings.model, settings.thread_model, *overrides.values()]
+        named = [settings.model, settings.thread_model, *chain(*overrides.values())]
         explicit = {without_provider(name) for name in named if ":" in name}
         self._ids = {*priced_ids, *explicit}
-        self.models = dict(DEFAULT_TIERS)
+        self.models = {tier: [model] for tier, model in DEFAULT_TIERS.items()}
         # Ids go first, so that a tier which names another tier follows that tier's override.
         tiers = {*DEFAULT_TIERS, *overrides}
-        aliases = {tier: name for tier, name in overrides.items() if name.strip().lower() in tiers}
-        ids = {tier: name for tier, name in overrides.items() if tier not in aliases}
-        for group in (ids, aliases):
-            self.models |= {t: self._setting(f"model_map.{t}", n) for t, n in group.items()}
+        aliases = [t for t, ns in overrides.items() if any(n.strip().lower() in tiers for n in ns)]
+        for group in ([tier for tier in overrides if tier not in aliases], aliases):
+            self.models |= {t: self._setting(f"model_map.{t}", *overrides[t]) for t in group}
         self._setting("model", settings.model)
         self._setting("thread_model", settings.thread_model)
 
     def resolve(self, name: str) -> ModelChoice:
+        return self.choices(name)[0]
+
+    def choices(self, name: str) -> list[ModelChoice]:
+        """The model, then its fallbacks."""
         tier = name.strip().lower()
         if tier in self.models:
-            return ModelChoice(tier, self.models[tier])
+            return [ModelChoice(tier, model) for model in self.models[tier]]
         model = without_provider(name)
         if _ID.fullmatch(model) and (model in self._ids or _MARK_OF_AN_ID.search(name)):
-            return ModelChoice(model, model)
+            return [ModelChoice(model, model)]
         shown = one_line(name, 80)
         raise ConfigError(
             f"Unknown model {shown!r}: use a tier ({', '.join(self.models)}) or a model id "
             f"such as {DEFAULT_TIERS['medium']}.{did_you_mean(shown, self.models)}"
         )
 
-    def _setting(self, key: str, name: str) -> str:
+    def _setting(self, key: str, *names: str) -> list[str]:
         try:
-            return self.resolve(name).model
+            return list(dict.fromkeys(c.model for name in names for c in self.choices(name)))
         except ConfigError as error:
             raise ConfigError(f"Wrong setting {key}. {error}") from None

@@ -18,12 +18,12 @@ class Bill(list):
 class Caller:
     """A gateway that points at the scripted server, with what it has charged and streamed."""
 
-    def __init__(self, server, stall_seconds=30, **given):
+    def __init__(self, server, first_wait=0.001, **given):
         settings = Settings(**{"api_key": "scripted-key", "base_url": server.url, **given})
         self.gateway = Gateway(
             settings,
-            AnthropicProvider(settings, stall_seconds),
-            RetryPolicy(settings.max_retries, first_wait=0.001),
+            AnthropicProvider(settings),
+            RetryPolicy(settings.max_retries, first_wait),
         )
         self.bill, self.streamed = Bill(), []
 

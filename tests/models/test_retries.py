@@ -49,7 +49,7 @@ async def test_a_passing_fault_is_retried_and_billed(server, connect, fault, cha
 
 async def test_a_stall_is_retried(server, connect):
     server.script = {"": [(Fault.stall(), "done")]}
-    assert text_of((await connect(stall_seconds=0.3).ask()).content) == "done"
+    assert text_of((await connect(stream_timeout=0.3).ask()).content) == "done"
 
 
 async def test_retries_end_at_the_limit_with_every_attempt_charged(server, connect):
@@ -182,14 +182,14 @@ async def test_a_request_cancelled_in_mid_stream_is_charged(unfinished, connect)
 
 
 async def test_a_stall_in_mid_stream_is_retried_and_charged(unfinished, connect):
-    caller = connect(base_url=await unfinished(START, TEXT), stall_seconds=0.2, max_retries=1)
+    caller = connect(base_url=await unfinished(START, TEXT), stream_timeout=0.2, max_retries=1)
     with pytest.raises(ModelError, match="did not answer in time, after 2 attempts"):
         await caller.ask()
     assert len(caller.bill) == 2
 
 
 async def test_a_whole_reply_is_kept_when_its_stream_never_ends(unfinished, connect):
-    caller = connect(base_url=await unfinished(START, TEXT, STOP), stall_seconds=0.2)
+    caller = connect(base_url=await unfinished(START, TEXT, STOP), stream_timeout=0.2)
     assert text_of((await caller.ask()).content) == "Hello"
     assert len(caller.bill) == 1
 

@@ -1,0 +1,94 @@
+"""Sharing a budget between requests: each reserves its worst case, or waits for the room."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Protocol
+
+from arc._core.errors import Suspended
+from arc._core.text import new_id
+from arc._core.usage import Charge, Quote, Reservation
+
+LEAST_TOKENS = 4_096
+_ROUNDING_USD = 1e-9  # so that the same charges, added in another order, still fit
+
+
+@dataclass(frozen=True)
+class Balance:
+    budget: float
+    spent: float
+    held: tuple[float, ...] = ()  # by requests that are in flight, and so will settle
+
+    @property
+    def room(self) -> float:
+        return self.budget - self.spent - sum(self.held) - _ROUNDING_USD
+
+
+class Ledger(Protocol):
+    """Where the count is kept. One with several writers refuses a claim that lost a race."""
+
+    task_id: str
+
+    async def balance(self) -> Balance: ...
+
+    async def claim(self, charge: Charge) -> bool:
+        """Enter a reservation, unless the room has gone since `balance`."""
+
+    def enter(self, charge: Charge) -> None:
+        """Put a charge on the bill, in place of the reservation that it names."""
+
+    async def flush(self) -> None:
+        """Wait until all that was entered would survive a crash."""
+
+    async def changed(self) -> None:
+        """Wait until the balance may differ from the last one read."""
+
+
+class Budget:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._queue = asyncio.Lock()  # first come, first served: small requests starve no large one
+
+    async def reserve(self, quote: Quote, payer: str) -> Reservation:
+        reservation = None
+        try:
+            async with self._queue:
+                while True:
+                    max_tokens = await self._affordable_tokens(quote)
+                    reservation = Reservation(new_id("hold"), payer, quote, max_tokens)
+                    if await self._ledger.claim(reservation.in_full()):
+                        break
+            await self._ledger.flush()
+        except BaseException:
+            if reservation:
+                self._ledger.enter(reservation.released())
+            raise
+        return reservation
+
+    async def _affordable_tokens(self, quote: Quote) -> int:
+        while True:
+            balance = await self._ledger.balance()
+            tokens = quote.tokens_within(balance.room)
+            if tokens == quote.max_tokens or not balance.held:
+                break
+            await self._ledger.changed()
+        least = min(LEAST_TOKENS, quote.max_tokens)
+        if tokens < least:
+            raise self._exhausted(
+                balance, f"its next request could cost {_dollars(quote.usd(least))}"
+            )
+        return tokens
+
+    async def cut_short(self) -> Suspended:
+        return self._exhausted(await self._ledger.balance(), "its last reply needed more")
+
+    def _exhausted(self, balance: Balance, why: str) -> Suspended:
+        return Suspended(
+            "budget",
+            f"The task has spent {_dollars(balance.spent)} of its {_dollars(balance.budget)} "
+            f"budget, and {why}. Continue with a larger total: `arc resume "
+            f"{self._ledger.task_id} --budget USD`, or `resume(task_id, budget_usd=USD)`.",
+        )
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else f"${usd:.2g}"

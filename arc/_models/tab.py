@@ -1,0 +1,59 @@
+"""What the attempts at one request put on the bill."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from arc._core.models import Meter, ModelChoice, ModelRequest, TaskMeter
+from arc._core.usage import Charge, Reservation, Tokens
+from arc._models.catalogue import Catalogue
+from arc._models.fold import Fold
+from arc._models.prices import priced
+from arc._models.worst_case import quote_for
+
+
+class Tab:
+    def __init__(self, request: ModelRequest, meter: Meter, catalogue: Catalogue) -> None:
+        self.request = request
+        self.usage = Tokens()
+        self._meter = meter
+        self._task = meter if isinstance(meter, TaskMeter) else None
+        self._catalogue = catalogue
+
+    def waiting(self) -> AbstractContextManager[None]:
+        return self._task.waiting() if self._task else contextlib.nullcontext()
+
+    @contextlib.asynccontextmanager
+    async def paying(self, choice: ModelChoice, fold: Fold) -> AsyncIterator[ModelRequest]:
+        """Gives the request as the budget allows it, and charges for what `fold` ends up with."""
+        reservation = await self._reserve(choice)
+        max_tokens = reservation.max_tokens if reservation else self.request.max_tokens
+        try:
+            yield replace(self.request, max_tokens=max_tokens)
+        finally:
+            if charge := self._charge(choice, fold, reservation):
+                self.usage.add(charge.tokens)
+                self._meter.charge(charge)
+        # The budget cut this reply off, which the model must not be blamed for.
+        if self._task and fold.stop_reason == "max_tokens" and max_tokens < self.request.max_tokens:
+            raise await self._task.cut_short()
+
+    async def _reserve(self, choice: ModelChoice) -> Reservation | None:
+        if not (self._task and self._task.has_budget):
+            return None
+        price = self._catalogue.required_price(choice.model)
+        window = self._catalogue.largest_prompt(choice.model)
+        return await self._task.reserve(quote_for(self.request, choice, price, window))
+
+    def _charge(
+        self, choice: ModelChoice, fold: Fold, reservation: Reservation | None
+    ) -> Charge | None:
+        tokens = priced(fold.usage, self._catalogue.prices.get(choice.model))
+        if reservation is None:
+            payer = self._meter.payer
+            charge = Charge(payer=payer, model=choice.model, tier=choice.tier, tokens=tokens)
+            return charge if fold.usage else None
+        if fold.usage and fold.stop_reason:
+            return reservation.settled(tokens)
+        return reservation.in_full(tokens) if fold.may_be_billed else reservation.released()

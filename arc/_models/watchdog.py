@@ -1,0 +1,26 @@
+"""Gives up on a stream that is alive but says nothing."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from arc._models.failures import TransientError
+
+_SLACK = 0.05  # of the limit, so that the timer is not moved for every event
+
+
+@contextlib.asynccontextmanager
+async def watchdog(seconds: float, problem: str) -> AsyncIterator[Callable[[], None]]:
+    """Raises TransientError unless the function it gives is called at least every `seconds`."""
+    now, timeout = asyncio.get_running_loop().time, asyncio.timeout(seconds)
+
+    def feed() -> None:
+        due = now() + seconds
+        if due > (timeout.when() or 0) and not timeout.expired():
+            timeout.reschedule(due + seconds * _SLACK)
+
+    try:
+        async with timeout:
+            yield feed
+    except TimeoutError:
+        raise TransientError(problem) from None
