@@ -11,10 +11,11 @@ import re
 import tempfile
 import time
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack
+from datetime import timedelta
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,17 @@ class PlainChroma:
         return self._collection.query(self._embed([query]), n_results=10, include=["distances"])
 
 
+def endless_tasks() -> Iterator[list[Episode]]:
+    """Short streams in a row, because one long stream is slow to generate."""
+    for seed in count():
+        episodes = synthetic(seed, tasks=300, facts=48, rounds=1).episodes
+        for e in episodes:
+            e.id, e.task_id, e.session_id = (f"{x}_{seed}" for x in (e.id, e.task_id, e.session_id))
+            e.parent_episode_ids = [f"{parent}_{seed}" for parent in e.parent_episode_ids]
+            e.created_at += timedelta(days=seed)
+        yield from (list(group) for _, group in groupby(episodes, lambda e: e.task_id))
+
+
 async def timed(work: Callable[[], Awaitable[object]]) -> tuple[float, float]:
     """Milliseconds on the clock, and of CPU in all threads."""
     clock, cpu = time.perf_counter(), time.process_time()
@@ -104,9 +116,8 @@ async def time_tasks(arc: Arc, tasks: Sequence[list[Episode]], query: str) -> No
 
 
 async def run(sizes: Sequence[int], folder: Path, vectors: bool) -> None:
-    stream = synthetic(tasks=sizes[-1] // 3 + 2 * TASKS * len(sizes), facts=48, rounds=3)
-    queries = [question.text for question in stream.questions[:QUERIES]]
-    tasks = (list(group) for _, group in groupby(stream.episodes, lambda e: e.task_id))
+    queries = [question.text for question in synthetic(facts=48).questions[:QUERIES]]
+    tasks = endless_tasks()
     store = SQLiteStore(folder / "store")
     repository = Repository(store, "default")
     async with AsyncExitStack() as stack:
