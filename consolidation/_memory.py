@@ -33,7 +33,9 @@ class Memory:
         mask: Callable[[str], str],
         consolidator: Consolidator | None = None,
         workspace: Path | None = None,
+        undo_folder: Path | None = None,
     ) -> None:
+        self._undo_folder = undo_folder
         self._workspace = workspace
         self._repository = repository
         self._index = index
@@ -102,7 +104,9 @@ class Memory:
         given = [each for each in (id, text) if each is not None]
         if len(given) + (everything is True) != 1 or not all(isinstance(g, str) for g in given):
             raise ConfigError("Say what to forget: one of an id, a text, or everything.")
-        forgetting = Forgetting(self._repository, self._index, self._workspace, id, text)
+        forgetting = Forgetting(
+            self._repository, self._index, self._workspace, id, text, self._undo_folder
+        )
         return await (forgetting.preview() if dry_run else forgetting.run())
 
     async def ingest(self, episodes: Iterable[Episode | Mapping[str, Any]]) -> IngestReport:

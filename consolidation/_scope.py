@@ -27,6 +27,7 @@ class ScopeMemory:
         billing: Billing | None = None,
         max_memories: int = 10_000,
         workspace: Path | None = None,
+        undo_folder: Path | None = None,
     ) -> None:
         self.consolidator = Consolidator(
             repository,
@@ -38,4 +39,4 @@ class ScopeMemory:
             max_memories=max_memories,
         )
         self.recall: Recollection = Recall(repository, index, mask, workspace)
-        self.memory = Memory(repository, index, mask, self.consolidator, workspace)
+        self.memory = Memory(repository, index, mask, self.consolidator, workspace, undo_folder)

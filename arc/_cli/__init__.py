@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from arc._cli.commands import answer, demo, doctor, memory, records, run
+from arc._cli.commands import answer, demo, doctor, memory, records, run, undo
 
 app = typer.Typer(
     add_completion=False,
@@ -20,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (run.run, run.resume, run.chat, answer.answer):
+for command in (run.run, run.resume, run.chat, answer.answer, undo.undo):
     app.command()(command)
 for command in (records.tasks, records.show, records.export, demo.demo, doctor.doctor):
     app.command()(command)

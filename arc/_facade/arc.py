@@ -18,6 +18,7 @@ from arc._facade.doctor import Check, examine
 from arc._facade.export import export_scope
 from arc._facade.importing import ImportReport, import_scope
 from arc._facade.run import Run
+from arc._facade.undo import Undo, UndoReport
 from arc._facade.wiring import Parts
 from arc._orchestration.control import Control
 from arc._orchestration.request import TaskRequest
@@ -125,6 +126,11 @@ class Arc:
         if trace:
             trace.messages = self._parts.masker.mask_json(trace.messages)
         return trace
+
+    async def undo(self, episode_id: str, *, dry_run: bool = False) -> UndoReport:
+        """Put back the files that an episode wrote, except those changed since. Safe to repeat."""
+        episode, parts = await self.episode(episode_id), self._parts
+        return await Undo(self._repository, parts.undo_copies, parts.writer, episode, dry_run).run()
 
     async def export(self, scope: str | None = None) -> dict[str, Any]:
         """All that a scope holds, with secrets masked, ready for `json.dump`."""

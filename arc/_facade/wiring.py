@@ -6,13 +6,16 @@ import functools
 from arc._core.errors import ConfigError
 from arc._core.repository import Repository
 from arc._core.settings import Settings
+from arc._facade.undo import expire_copies, undo_folder
 from arc._loop.late_bill import billing_consolidation
 from arc._models.gateway import Gateway
 from arc._orchestration.services import Services
 from arc._orchestration.toolset import Toolset
 from arc._skills.library import SkillLibrary
 from arc._tools.local.provider import LocalTools
+from arc._tools.local.undo_copies import UndoCopies
 from arc._tools.local.workspace import Workspace
+from arc._tools.local.writing import Writer
 from arc._tools.overflow import Overflow
 from arc._tools.secrets import Masker
 from arc._tools.web.provider import WebTools
@@ -35,7 +38,9 @@ class Parts:
         store_folder = self.store.folder if isinstance(self.store, SQLiteStore) else None
         self._workspace = Workspace(settings.workspace, settings.output_dir, store_folder)
         self._overflow = Overflow()
-        local = LocalTools(self._workspace, settings, self.masker, self._overflow)
+        self.undo_copies = UndoCopies(undo_folder(self.store, self._workspace), self._workspace)
+        self.writer = Writer(self.undo_copies)
+        local = LocalTools(self._workspace, settings, self.masker, self._overflow, self.writer)
         self.sandbox = SandboxChoice(settings)
         bridge = Bridge(self.sandbox, local, self._workspace, settings, self.masker)
         web = WebTools(settings, self.models, self.masker)
@@ -59,6 +64,7 @@ class Parts:
                 billing=functools.partial(billing_consolidation, repository),
                 max_memories=self.settings.max_memories,
                 workspace=self.settings.workspace,
+                undo_folder=self.undo_copies.folder_of(scope),
             )
             self._memories.setdefault(scope, memory)
         return self._memories[scope]
@@ -84,6 +90,10 @@ class Parts:
     async def close(self) -> None:
         try:
             await asyncio.gather(*(each.consolidator.close() for each in self._memories.values()))
+            for scope in list(self._memories):
+                await expire_copies(
+                    self.repository(scope), self.undo_copies, self.settings.trace_ttl
+                )
         finally:
             await self.models.close()
             await self.index.close()

@@ -17,6 +17,7 @@ _FOR_THREADS = (
     *("Read", "Write", "Edit", "Glob", "Grep", "Bash", "WebFetch", "WebSearch", *_FOR_BOTH),
     *("ReadSandbox", "WriteSandbox", "CopyToSandbox", "CopyToLocal"),
 )
+BUILTIN_FOR_THREADS = frozenset(_FOR_THREADS)
 
 
 class Toolset:

@@ -47,16 +47,16 @@ class Overflow:
         if name == path or not _NAME.fullmatch(name):
             return None
         file = _root() / _digest(task_id) / name
-        return file if _is_private(_root()) and file.is_file() else None
+        return file if is_private(_root()) and file.is_file() else None
 
     def discard(self, task_id: str) -> None:
-        if _is_private(_root()):
+        if is_private(_root()):
             shutil.rmtree(_root() / _digest(task_id), ignore_errors=True)
 
     def _keep(self, task_id: str, name: str, text: str) -> int:
         root = _root()
         root.mkdir(mode=0o700, exist_ok=True)
-        if not _is_private(root):
+        if not is_private(root):
             raise PermissionError(0, "Arc's temporary folder is not private to this user")
         if not self._swept:
             self._swept = True
@@ -97,7 +97,7 @@ def _root() -> Path:
     return Path(tempfile.gettempdir()) / f"arc-output-{os.getuid()}"
 
 
-def _is_private(folder: Path) -> bool:
+def is_private(folder: Path) -> bool:
     """The temporary folder is shared, so someone else may have taken the name first."""
     try:
         status = folder.lstat()

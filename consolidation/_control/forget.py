@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import re
+import shutil
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class Forgetting:
     workspace: Path | None
     target: str | None
     text: str | None
+    undo_folder: Path | None = None
 
     async def preview(self) -> Receipt:
         subject = await self._subject()
@@ -52,6 +54,8 @@ class Forgetting:
             lease = await self._pause_consolidation(leases)
             subject, plan = await self._commit(leases, lease)
             await Catalogue(self.repository).catch_up(lease)  # it has digests of the memories
+            if subject is None and self.undo_folder:  # the receipt names what will not go
+                await asyncio.to_thread(shutil.rmtree, self.undo_folder, ignore_errors=True)
         leftovers = await self._scrub()
         receipt = await self._receipt(subject, plan, dry_run=False)
         receipt.copies_kept[:0] = leftovers
@@ -160,6 +164,7 @@ class Forgetting:
             copies_kept=[
                 *await self._workspace_copies(subject, plan),
                 *(f"The id {each}, since ids never change" for each in sorted(plan.telling_ids)),
+                *([] if dry_run and subject is None else await self._undo_copies()),
                 *await self._unfinished_tasks(),
                 "Earlier exports and backups, and what was already sent to a model's provider",
             ],
@@ -174,6 +179,12 @@ class Forgetting:
         )
         unread = [] if is_complete else ["Perhaps other workspace files: not all could be searched"]
         return [*(f"The workspace file {path}" for path in paths), *unread]
+
+    async def _undo_copies(self) -> list[str]:
+        folder = self.undo_folder
+        if folder is None or not await asyncio.to_thread(lambda: any(folder.glob("*"))):
+            return []
+        return [f"Earlier contents and names of files, kept for undo in {folder} (not searched)"]
 
     async def _unfinished_tasks(self) -> list[str]:
         repository, copies = self.repository, []

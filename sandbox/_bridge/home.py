@@ -90,7 +90,7 @@ class Home:
             known = self._thread.evidence
             return version == draft.sha256 or not self._view.is_behind(path, name, version, known)
 
-        if not (write := self._writer.install(path, draft, is_safe)):
+        if not (write := self._writer.install(path, draft, is_safe, self._thread)):
             raise ToolError(
                 f"Conflict: {name} has changes that you have not read, so nothing was written. "
                 "Read it first, or copy to another name."
@@ -124,7 +124,7 @@ class Home:
             is_own = found in self._replaceable.get(name, ())
             return is_own and found != draft.sha256 and is_writable(path)
 
-        if write := self._writer.install(path, draft, is_free):
+        if write := self._writer.install(path, draft, is_free, self._thread):
             self._view.caught_up(path, write.at)
             self._claim(path, draft.size, draft.sha256, evidence)
         elif found == draft.sha256:

@@ -105,7 +105,7 @@ class FileTools:
         with _explained("write", name):
             if contains_mask(content):
                 refuse_new_masks(content, self._current_text(real, name), name)
-            written = self._writer.change(real, checked)
+            written = self._writer.change(real, checked, context.thread)
         context.evidence.changed(name, written.sha256)
         self.view.caught_up(real, written.at)
         return f"Wrote {name} ({readable_size(len(data))})."
@@ -129,7 +129,7 @@ class FileTools:
         with _explained("edit", name):
             with open_regular(real, name) as file:  # a missing file fails before folders are made
                 _refuse_document(file, name)
-            written = self._writer.change(real, replaced)
+            written = self._writer.change(real, replaced, context.thread)
         context.evidence.changed(name, written.sha256)
         if was_behind:
             self.view.edited_unseen(real)

@@ -16,10 +16,15 @@ from arc._tools.tool import Tool
 
 class LocalTools:
     def __init__(
-        self, workspace: Workspace, settings: Settings, masker: Masker, overflow: Overflow
+        self,
+        workspace: Workspace,
+        settings: Settings,
+        masker: Masker,
+        overflow: Overflow,
+        writer: Writer | None = None,
     ) -> None:
         check_encodings(settings.encodings)
-        self.writer = Writer()
+        self.writer = writer or Writer()
         self._file_parts = (workspace, settings, masker, overflow, self.writer)
         self._shell = Shell(workspace, settings, masker)
         search = SearchTools(workspace, settings, masker)

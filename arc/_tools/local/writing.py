@@ -13,7 +13,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from arc._core.errors import ToolError
+from arc._tools.context import ThreadContext
 from arc._tools.local.changes import note_write
+from arc._tools.local.undo_copies import UndoCopies
 
 _LOCK_WAIT = 30.0
 _LOCKS = 64
@@ -67,7 +69,7 @@ class Draft:
             os.fsync(file.fileno())
             self._durable_size = self.size
 
-    def _become(self, path: Path) -> None:
+    def _become(self, path: Path, announce: Callable[[int], None]) -> None:
         old = path.stat() if path.exists() else None
         if old and not is_writable(path):
             raise PermissionError(None, "it is read-only")
@@ -77,32 +79,49 @@ class Draft:
                 with suppress(OSError):  # only root may give a file away
                     os.fchown(file.fileno(), old.st_uid, old.st_gid)
                 os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            note_write(path, os.fstat(file.fileno()))
+            status = os.fstat(file.fileno())
+        announce(stat.S_IMODE(status.st_mode))
+        note_write(path, status)
         self._path.replace(path)
 
 
 class Writer:
-    """Shared by all the threads of one workspace."""
+    """Shared by all the threads of one workspace. A write that names its `thread` can be undone."""
 
-    def __init__(self) -> None:
+    def __init__(self, copies: UndoCopies | None = None) -> None:
+        self._copies = copies
         self._locks = [threading.Lock() for _ in range(_LOCKS)]
         self.last_writes: dict[Path, LastWrite] = {}
 
-    def change(self, path: Path, produce: Callable[[], bytes]) -> LastWrite:
+    def change(
+        self, path: Path, produce: Callable[[], bytes], thread: ThreadContext | None = None
+    ) -> LastWrite:
         """Save what `produce` returns. No other write comes between its call and the save."""
         draft = Draft(path)
         try:
             with self._locked(path):
                 draft.write(produce())
-                return self._save(path, draft)
+                return self._save(path, draft, thread)
         finally:
             draft.discard()
 
-    def install(self, path: Path, draft: Draft, allowed: Callable[[], bool]) -> LastWrite | None:
+    def install(
+        self,
+        path: Path,
+        draft: Draft,
+        allowed: Callable[[], bool],
+        thread: ThreadContext | None = None,
+    ) -> LastWrite | None:
         """Save a draft from the same folder if `allowed`, with no other write in between."""
         draft._make_durable()  # the slow part, so not under the folder's lock
         with self._locked(path):
-            return self._save(path, draft) if allowed() else None
+            return self._save(path, draft, thread) if allowed() else None
+
+    def remove(self, path: Path, allowed: Callable[[], bool]) -> bool:
+        with self._locked(path):
+            if is_allowed := allowed():
+                path.unlink()
+            return is_allowed
 
     @contextmanager
     def _locked(self, path: Path) -> Iterator[None]:
@@ -111,8 +130,12 @@ class Writer:
             with _locked_against_processes(path.parent):
                 yield
 
-    def _save(self, path: Path, draft: Draft) -> LastWrite:
-        draft._become(path)
+    def _save(self, path: Path, draft: Draft, thread: ThreadContext | None) -> LastWrite:
+        def keep_for_undo(mode: int) -> None:
+            if self._copies and thread and thread.episode_id:
+                self._copies.keep(thread.scope, thread.episode_id, path, draft.sha256, mode)
+
+        draft._become(path, keep_for_undo)
         write = self.last_writes[path] = LastWrite(time.monotonic_ns(), draft.sha256)
         return write
 
