@@ -28,6 +28,16 @@ ThreadModel = Annotated[
     str | None, Option(metavar="M", help="The model of a thread that is given none.")
 ]
 Concurrency = Annotated[int | None, Option(metavar="N", min=1, help="Threads at once.")]
+Budget = Annotated[
+    float | None, Option(metavar="USD", help="Pause before the task's bill would pass this.")
+]
+Deadline = Annotated[float | None, Option(metavar="SECONDS", help="Pause after this long.")]
+MaxTurns = Annotated[
+    int | None, Option(metavar="N", min=1, help="Pause after this many orchestrator replies.")
+]
+MaxThreads = Annotated[
+    int | None, Option(metavar="N", min=1, help="Pause after this many threads.")
+]
 Sandbox = Annotated[
     str | None, Option(metavar="NAME", help="Where commands run: auto, none, bubblewrap or e2b.")
 ]

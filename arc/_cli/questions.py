@@ -6,12 +6,13 @@ import sys
 import termios
 
 from arc._cli.output import exact
+from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME
 
-_APPROVAL = ["yes", "no", "always for this task"]
-_APPROVAL_WORDS = {
-    word: option for option in _APPROVAL for word in (option, option[0], option.split()[0])
-}
 _LONG_QUESTION_LINES = 10
+
+
+def has_terminal() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty())
 
 
 async def ask(question: str, options: list[str]) -> str | None:
@@ -19,20 +20,25 @@ async def ask(question: str, options: list[str]) -> str | None:
     # What was typed before the question appeared cannot be an answer to it.
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     _write(layout(question, options))
-    while True:
-        _write("[y]es, [n]o, [a]lways for this task: " if options == _APPROVAL else "> ")
-        line = await _read_line()
-        if not line:
-            return None
-        if answer := interpret(line, options):
-            return answer
+    keys = ", ".join(f"[{option[0]}]{option[1:]}" for option in options if option)
+    try:
+        while True:
+            _write(f"{keys}: " if _is_approval(options) else "> ")
+            line = await _read_line()
+            if not line:
+                return None
+            if answer := interpret(line, options):
+                return answer
+    except asyncio.CancelledError:
+        # Half an answer must not reach the next prompt, or the shell.
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        _write("  (No longer asked here: it was answered elsewhere, or its work has stopped.)\n")
+        raise
 
 
 async def confirm(question: str) -> bool:
     """False when there is no terminal to ask on."""
-    if not (sys.stdin and sys.stdin.isatty()):
-        return False
-    return (await ask(question, ["yes", "no"]) or "").lower() in ("y", "yes")
+    return has_terminal() and (await ask(question, ["yes", "no"]) or "").lower() in ("y", "yes")
 
 
 def layout(question: str, options: list[str]) -> str:
@@ -41,7 +47,7 @@ def layout(question: str, options: list[str]) -> str:
     lines = [f"\n? {first}", *(f"  | {line}" for line in rest)]
     if len(rest) > _LONG_QUESTION_LINES:
         lines.append(f"  ({len(rest):,} lines; the first may have scrolled out of view)")
-    if options != _APPROVAL:
+    if not _is_approval(options):
         lines += (f"  {n}. {exact(' '.join(o.split()))}" for n, o in enumerate(options, 1))
     return "\n".join(lines) + "\n"
 
@@ -49,11 +55,15 @@ def layout(question: str, options: list[str]) -> str:
 def interpret(line: str, options: list[str]) -> str | None:
     """The option that was picked, or else free text. None means ask again."""
     typed = line.strip()
-    if options == _APPROVAL:
-        return _APPROVAL_WORDS.get(typed.lower())
+    if _is_approval(options):
+        return next((o for o in options if typed.lower() in (o, o[0], o.split()[0])), None)
     if typed in options:
         return typed
     return {str(n): option for n, option in enumerate(options, 1)}.get(typed, typed) or None
+
+
+def _is_approval(options: list[str]) -> bool:
+    return tuple(options) in (APPROVAL_OPTIONS, (*APPROVAL_OPTIONS, ONE_AT_A_TIME))
 
 
 def _write(text: str) -> None:

@@ -1,107 +1,57 @@
-"""Commands that run a task."""
+"""Commands that run tasks."""
 
-import sys
-from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument
 
 from arc._cli import options
 from arc._cli.execution import ExitCode, command
-from arc._cli.output import emit, emit_json, note
-from arc._core.errors import ArcError, ConfigError
-
-if TYPE_CHECKING:
-    from arc import Arc, RunResult
-
-_MAX_PROMPT_BYTES = 8_000_000
+from arc._cli.prompts import whole_stdin
+from arc._cli.task_flags import TaskFlags, with_task_flags
 
 
 @command
+@with_task_flags
 async def run(
+    flags: TaskFlags,
     prompt: Annotated[str, Argument(metavar="PROMPT", help="What to do, or - to read stdin.")],
-    workspace: options.Workspace = None,
-    store: options.Store = None,
     session: options.Session = None,
     task: options.TaskId = None,
-    scope: options.Scope = None,
-    model: options.Model = None,
-    thread_model: options.ThreadModel = None,
-    concurrency: options.Concurrency = None,
-    sandbox: options.Sandbox = None,
-    yes: options.Yes = False,
     as_json: options.Json = False,
     events: options.Events = False,
 ) -> ExitCode:
     """Run a task and print its answer."""
-    from asyncio import CancelledError
+    from arc._cli.running import run_task
 
-    from arc._cli.display import Display
-
-    if as_json and events:
-        raise ConfigError("Give --json or --events, not both.")
     if prompt == "-":
-        prompt = _read_prompt()
-    display = Display(on_event=emit_json if events else None)
-    async with options.open_arc(
-        workspace=workspace,
-        store=store,
-        scope=scope,
-        model=model,
-        thread_model=thread_model,
-        max_concurrency=concurrency,
-        sandbox=sandbox,
-        permissions="allow" if yes else None,
-        tell_user=display.say,
-        ask_user=display.ask if sys.stdin and sys.stdin.isatty() else None,
-    ) as arc:
-        if arc.settings.sandbox == "auto" and not events:
-            note(await arc.sandbox_status())
-        try:
-            result = await display.watch(arc.stream(prompt, session_id=session, task_id=task))
-        except CancelledError:
-            await _report_interruption(arc, display.progress.task_id, as_json, events)
-            raise
-        # Closing waits for consolidation; the answer should not.
-        _report(result, as_json, events)
-    return ExitCode.of(result.status)
+        prompt = whole_stdin()
+    return await run_task(
+        flags, prompt, task_id=task, session_id=session, as_json=as_json, events=events
+    )
 
 
-def _read_prompt() -> str:
-    data = sys.stdin.buffer.read(_MAX_PROMPT_BYTES + 1) if sys.stdin else b""
-    if len(data) > _MAX_PROMPT_BYTES:
-        raise ConfigError(
-            f"The prompt on stdin is over {_MAX_PROMPT_BYTES:,} bytes. "
-            "Put the data in a file in the workspace, and name that file in the prompt."
-        )
-    try:
-        # Guessing the encoding garbles short texts, and a garbled prompt is still paid for.
-        return data.decode("utf-8-sig").replace("\r\n", "\n").strip()
-    except UnicodeDecodeError:
-        raise ConfigError("The prompt on stdin is not UTF-8 text. Save it as UTF-8.") from None
+@command
+@with_task_flags
+async def resume(
+    flags: TaskFlags,
+    task: Annotated[str, Argument(metavar="TASK_ID", help="As listed by `arc tasks`.")],
+    as_json: options.Json = False,
+    events: options.Events = False,
+) -> ExitCode:
+    """Continue a task that paused or was killed, repeating nothing."""
+    from arc._cli.running import run_task
+
+    return await run_task(flags, None, task_id=task, as_json=as_json, events=events)
 
 
-def _report(result: "RunResult", as_json: bool, events: bool) -> None:
-    if result.error:
-        note(f"{'Paused' if result.status == 'paused' else 'Error'}: {result.error}")
-    if as_json:
-        emit_json(result)
-    elif not events:
-        for artifact in result.artifacts:
-            note(f"Artifact: {artifact.path}")
-        if result.text:
-            emit(result.text)
+@command
+@with_task_flags
+async def chat(flags: TaskFlags, session: options.Session = None) -> ExitCode:
+    """Hold a conversation, one task for each line."""
+    from arc._cli.chat import Chat
+    from arc._cli.display import Display
+    from arc._cli.running import attended
 
-
-async def _report_interruption(arc: "Arc", task_id: str, as_json: bool, events: bool) -> None:
-    from shlex import quote
-
-    from arc._core.events import Done
-
-    if not task_id:
-        return
-    note(f"Interrupted. The work so far is stored: arc show {quote(task_id)}")
-    if as_json or events:
-        with suppress(ArcError):
-            result = await arc.result(task_id)
-            emit_json(result if as_json else Done(task_id=task_id, result=result))
+    display = Display()
+    async with attended(flags, display) as arc:
+        return await Chat(arc, flags, display, session).run()

@@ -1,0 +1,54 @@
+"""Putting back what an episode changed."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from arc._cli import options
+from arc._cli.execution import ExitCode, command
+from arc._cli.output import emit, emit_json, note
+
+if TYPE_CHECKING:
+    from arc._facade.undo import UndoReport
+
+
+@command
+async def undo(
+    episode_id: Annotated[str, Argument(metavar="EPISODE_ID", help="As listed by `arc show`.")],
+    workspace: options.Workspace = None,
+    store: options.Store = None,
+    scope: options.Scope = None,
+    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+    as_json: options.Json = False,
+) -> ExitCode:
+    """Restore the files that an episode wrote, except those changed since."""
+    from arc._cli.questions import confirm, has_terminal
+
+    async with options.open_arc(workspace=workspace, store=store, scope=scope) as arc:
+        if has_terminal() and not yes:
+            plan = await arc.undo(episode_id, dry_run=True)
+            question = "\n".join([f"Undo {episode_id}?", *_lines(plan)])
+            if (plan.restored or plan.removed) and not await confirm(question):
+                note("Nothing was undone.")
+                return ExitCode.FAILED
+        report = await arc.undo(episode_id)
+        if as_json:
+            emit_json(report)
+        else:
+            emit("\n".join(_lines(report)) or "The episode changed no files.")
+    return ExitCode.FAILED if report.refused else ExitCode.COMPLETED
+
+
+def _lines(report: "UndoReport") -> Iterator[str]:
+    restore, remove = ("Restore", "Remove") if report.dry_run else ("Restored", "Removed")
+    yield from (f"{restore} {path}" for path in report.restored)
+    yield from (f"{remove} {path}" for path in report.removed)
+    yield from (f"Already undone: {path}" for path in report.already_undone)
+    yield from (
+        f"Conflict, so {each.path} stays as it is: {each.reason}" for each in report.refused
+    )
+    for path in report.cannot_undo:
+        yield f"Cannot undo what a local command or a custom tool did to {path}"
+    for name in report.custom_tools:
+        yield f"Cannot undo whatever the custom tool {name} did"

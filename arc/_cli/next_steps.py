@@ -1,0 +1,47 @@
+"""What to type to continue a task that has paused."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from arc._cli.task_flags import TaskFlags
+
+if TYPE_CHECKING:
+    from arc import Arc
+
+_MAX_QUESTIONS_SHOWN = 10
+
+
+async def how_to_continue(arc: "Arc", flags: TaskFlags, task_id: str, reason: str | None) -> str:
+    """Flags are not stored with a task, so the command repeats all that were given."""
+    if arc.settings.store == "memory://":
+        return "The task cannot be continued, because a memory:// store ends with its process."
+    flags = _with_room(arc, flags, reason)
+    resume = flags.command_line("resume", task_id)
+    waiting = await arc.pending(task_id) if reason in ("approval", "question") else []
+    if not waiting:
+        return f"{'Add credit, then continue' if reason == 'credit' else 'Continue'} with: {resume}"
+    lines = []
+    for question in waiting[:_MAX_QUESTIONS_SHOWN]:
+        verb, text = ("Approve", "yes") if question.kind == "approval" else ("Answer", "TEXT")
+        lines.append(f"{verb} with: {flags.place.command_line('answer', question.id, text)}")
+    lines.append(f"Read all that is asked with: {flags.place.command_line('answer')}")
+    lines.append(f"Then continue with: {resume}")
+    if all(question.kind == "approval" for question in waiting):
+        unasked = replace(flags, yes=True).command_line("resume", task_id)
+        lines.append(f"Or allow everything with: {unasked}")
+    return "\n".join(lines)
+
+
+def _with_room(arc: "Arc", flags: TaskFlags, reason: str | None) -> TaskFlags:
+    """Double the limit that was reached."""
+    settings = arc.settings
+    match reason:
+        case "budget" if settings.budget_usd:
+            return replace(flags, budget=2 * settings.budget_usd)
+        case "deadline" if settings.deadline:
+            return replace(flags, deadline=2 * settings.deadline)
+        case "max_turns":
+            return replace(flags, max_turns=2 * settings.max_turns)
+        case "max_threads":
+            return replace(flags, max_threads=2 * settings.max_threads)
+    return flags

@@ -1,0 +1,81 @@
+"""Running one task from the command line, and reporting how it stopped."""
+
+from asyncio import CancelledError
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from arc import Arc, RunResult
+from arc._cli.display import Display
+from arc._cli.execution import ExitCode
+from arc._cli.next_steps import how_to_continue
+from arc._cli.output import emit, emit_json, note
+from arc._cli.questions import has_terminal
+from arc._cli.task_flags import TaskFlags
+from arc._core.errors import ArcError, ConfigError
+from arc._core.events import Done
+
+
+@asynccontextmanager
+async def attended(flags: TaskFlags, display: Display, quiet: bool = False) -> AsyncIterator[Arc]:
+    """An Arc that speaks to the person at this terminal, if there is one."""
+    ask_user = display.ask if has_terminal() else None
+    async with flags.open_arc(tell_user=display.say, ask_user=ask_user) as arc:
+        if arc.settings.sandbox == "auto" and not quiet:
+            note(await arc.sandbox_status())
+        yield arc
+
+
+async def run_task(
+    flags: TaskFlags,
+    prompt: str | None,
+    *,
+    task_id: str | None,
+    session_id: str | None = None,
+    as_json: bool,
+    events: bool,
+) -> ExitCode:
+    """With no prompt, continue the task."""
+    if as_json and events:
+        raise ConfigError("Give --json or --events, not both.")
+    display = Display(on_event=emit_json if events else None)
+    async with attended(flags, display, quiet=events) as arc:
+        try:
+            result = await display.watch(arc.stream(prompt, session_id=session_id, task_id=task_id))
+        except CancelledError:
+            stopped = await report_interruption(arc, flags, display.progress.task_id or task_id)
+            if stopped and (as_json or events):
+                emit_json(stopped if as_json else Done(task_id=stopped.task_id, result=stopped))
+            raise
+        # Closing waits for consolidation; the answer should not.
+        if as_json:
+            emit_json(result)
+        elif not events:
+            print_answer(result)
+        await explain_stop(arc, flags, result)
+    return ExitCode.of(result.status)
+
+
+def print_answer(result: RunResult) -> None:
+    for artifact in result.artifacts:
+        note(f"Artifact: {artifact.path}")
+    if result.text:
+        emit(result.text)
+
+
+async def explain_stop(arc: Arc, flags: TaskFlags, result: RunResult) -> None:
+    is_paused = result.status == "paused"
+    if result.error:
+        note(f"{'Paused' if is_paused else 'Error'}: {result.error}")
+    if is_paused:
+        note(await how_to_continue(arc, flags, result.task_id, result.reason))
+
+
+async def report_interruption(arc: Arc, flags: TaskFlags, task_id: str | None) -> RunResult | None:
+    """The result so far, unless the task had not begun."""
+    with suppress(ArcError):
+        if task_id and (result := await arc.result(task_id)):
+            note("Interrupted. The work so far is stored.")
+            await explain_stop(arc, flags, result)
+            return result
+    note("Interrupted.")
+    return None

@@ -1,0 +1,201 @@
+"""Putting back the files that an episode wrote, without taking anyone's later work away."""
+
+import asyncio
+import os
+import shutil
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, computed_field
+
+from arc._core.errors import ArcError, ToolError
+from arc._core.leases import holding, task_lease
+from arc._core.records import Episode, now
+from arc._core.repository import Repository, thread_log
+from arc._core.store import Store
+from arc._core.text import derived_id
+from arc._core.transcript import Entry, Transcript
+from arc._orchestration.toolset import BUILTIN_FOR_THREADS
+from arc._tools.cancellation import uninterrupted
+from arc._tools.local.names import readable_size
+from arc._tools.local.undo_copies import (
+    MAX_FILE_BYTES,
+    Change,
+    UndoCopies,
+    Version,
+    per_user_folder,
+    version_at,
+)
+from arc._tools.local.workspace import Workspace
+from arc._tools.local.writing import Draft, Writer
+from arc.stores import MemoryStore
+
+_CHANGED_SINCE = "it has changed since the episode wrote it"
+
+
+class Refusal(BaseModel):
+    path: str
+    reason: str
+
+
+class UndoReport(BaseModel):
+    """What was done or, with `dry_run`, what would be."""
+
+    episode_id: str
+    dry_run: bool
+    restored: list[str] = []
+    removed: list[str] = []
+    already_undone: list[str] = []
+    refused: list[Refusal] = []
+    cannot_undo: list[str] = []  # changed by a local command or a custom tool
+    custom_tools: list[str] = []  # called, with effects that Arc does not see
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def conflicts(self) -> list[str]:
+        return [refusal.path for refusal in self.refused]
+
+
+def undo_folder(store: Store, workspace: Workspace) -> Path:
+    """A place that file tools and sandboxes do not see."""
+    if workspace.store_folder and workspace.in_store(workspace.store_folder / "undo"):
+        return workspace.store_folder / "undo"
+    if not isinstance(store, MemoryStore):
+        return per_user_folder() / derived_id("for", workspace.root.as_uri())
+    folder = per_user_folder() / f"memory-{os.getpid()}-{id(store)}"
+    weakref.finalize(store, shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+async def expire_copies(repository: Repository, copies: UndoCopies, ttl: float | None) -> None:
+    """Remove those whose trace has gone. Younger ones are not worth reading a trace for."""
+    if ttl is None:
+        return
+    scope, before = repository.scope, now().timestamp() - ttl
+    for episode_id in await asyncio.to_thread(copies.episodes_before, scope, before):
+        if not await repository.store.read(scope, thread_log(episode_id), 0):
+            await asyncio.to_thread(copies.discard, scope, episode_id)
+
+
+@dataclass
+class Undo:
+    repository: Repository
+    copies: UndoCopies
+    writer: Writer
+    episode: Episode
+    dry_run: bool
+
+    async def run(self) -> UndoReport:
+        repository, episode = self.repository, self.episode
+        async with holding(repository.store, repository.scope, task_lease(episode.task_id)) as held:
+            if not held:
+                raise ArcError(
+                    f"Nothing was undone: the task {episode.task_id} is running. "
+                    "Wait for it or stop it, then try again."
+                )
+            entries = await repository.entries(thread_log(episode.id))
+            if not entries or entries[0]["type"] == "history":
+                raise ArcError(
+                    f"Nothing was undone: the earlier files of {episode.id} are not kept. "
+                    "Its trace has expired (trace_ttl), or it was made elsewhere."
+                )
+            return await uninterrupted(asyncio.to_thread(self._undo_all, entries))
+
+    def _undo_all(self, entries: Sequence[Entry]) -> UndoReport:
+        changes = self.copies.changes(self.repository.scope, self.episode.id)
+        writes = Counter((c.path, c.after.sha256) for c in changes if c.after)
+        observed = _observed_changes(entries)
+        by_other_means = {path for path, _ in observed - writes}
+        unconfirmed = writes - observed
+        report = UndoReport(
+            episode_id=self.episode.id,
+            dry_run=self.dry_run,
+            cannot_undo=sorted(by_other_means),
+            custom_tools=_custom_tools(entries),
+        )
+        by_path = defaultdict(list)
+        for change in changes:
+            by_path[change.path].append(change)
+        for path, history in sorted(by_path.items()):
+            try:
+                getattr(report, self._undo_file(history, unconfirmed)).append(path)
+            except (ToolError, OSError) as error:
+                reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+                if path in by_other_means:
+                    reason += "; the episode also changed it with a command or a custom tool"
+                report.refused.append(Refusal(path=path, reason=reason))
+        return report
+
+    def _undo_file(
+        self, history: list[Change], unconfirmed: Counter[tuple[str, str]]
+    ) -> Literal["restored", "removed", "already_undone"]:
+        """Raises ToolError with the reason to leave the file alone."""
+        name, original, workspace = history[0].path, history[0].before, self.copies.workspace
+        if history[-1].undone:
+            return "already_undone"
+        path = workspace.resolve(name, write=True)
+        if workspace.relative(path) != name:
+            raise ToolError("it, or a folder above it, has become a link")
+        if (current := version_at(path)) == original:
+            return "already_undone"
+
+        def left_by(write: Change) -> list[Version | None]:
+            # The process may have died between listing a write and making it.
+            is_doubtful = write.after and unconfirmed[name, write.after.sha256]
+            return [write.after, write.before] if is_doubtful else [write.after]
+
+        if current not in left_by(history[-1]):
+            raise ToolError(_CHANGED_SINCE)
+        if any(later.before not in left_by(earlier) for earlier, later in pairwise(history)):
+            raise ToolError("something else changed it between two of the episode's writes")
+        copy = self._copy_of(original) if original else None
+        if not self.dry_run:
+            if not self._put_back(path, copy, current):
+                raise ToolError(_CHANGED_SINCE)
+            undone = Change(episode_id=self.episode.id, path=name, undone=True)
+            self.copies.note(self.repository.scope, undone)
+        return "restored" if original else "removed"
+
+    def _copy_of(self, version: Version) -> Path:
+        if copy := self.copies.copy_of(self.repository.scope, self.episode.id, version):
+            return copy
+        raise ToolError(
+            f"its earlier content is not kept: it was over {readable_size(MAX_FILE_BYTES)}, "
+            "made room for newer copies, or is damaged"
+        )
+
+    def _put_back(self, path: Path, copy: Path | None, expected: Version | None) -> bool:
+        """Writes keep a file's mode, so one that nothing else has changed has its original mode."""
+        if copy is None:
+            return self.writer.remove(path, lambda: version_at(path) == expected)
+        draft = Draft(path)
+        try:
+            with copy.open("rb") as source:
+                while chunk := source.read(1 << 20):
+                    draft.write(chunk)
+            return bool(self.writer.install(path, draft, lambda: version_at(path) == expected))
+        finally:
+            draft.discard()
+
+
+def _observed_changes(entries: Sequence[Entry]) -> Counter[tuple[str, str]]:
+    """How often the thread's calls left each path with each hash, by whatever means."""
+    observations = (entry["evidence"] for entry in entries if "evidence" in entry)
+    return Counter(
+        (path, seen.get("hashes", {}).get(path, ""))
+        for seen in observations
+        for path in set(seen.get("modified", ()))
+    )
+
+
+def _custom_tools(entries: Sequence[Entry]) -> list[str]:
+    started = {entry["id"] for entry in entries if entry["type"] == "tool_start"}
+    calls = Transcript.of(entries).turn.calls
+    return sorted(
+        {call["name"] for call, _ in calls if call["id"] in started} - BUILTIN_FOR_THREADS
+    )

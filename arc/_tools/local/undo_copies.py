@@ -1,0 +1,184 @@
+"""What files held before a thread wrote them, kept in private files and never in the store.
+
+    SCOPE/EPISODE/writes.jsonl    a line for each write, added before it happens
+    SCOPE/EPISODE/SHA256          a file's content before the thread first wrote it
+
+The list is here too because the journal learns of a write only once its call has ended.
+"""
+
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel, ValidationError
+
+from arc._core.errors import StoreError
+from arc._core.records import FORMAT_VERSION
+from arc._tools.local.workspace import Workspace, sha256_of
+from arc._tools.overflow import is_private
+
+MAX_FILE_BYTES = 100_000_000
+MAX_TOTAL_BYTES = 2_000_000_000
+_LIST = "writes.jsonl"
+
+
+class Version(NamedTuple):
+    sha256: str
+    mode: int
+
+
+class Change(BaseModel):
+    """A write, or with `undone` its reversal. None stands for no file."""
+
+    format: int = FORMAT_VERSION
+    episode_id: str
+    path: str
+    before: Version | None = None
+    after: Version | None = None
+    undone: bool = False
+
+
+def version_at(path: Path) -> Version | None:
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    sha256 = sha256_of(path) if stat.S_ISREG(status.st_mode) else "not a file"
+    return Version(sha256, stat.S_IMODE(status.st_mode))
+
+
+def per_user_folder() -> Path:
+    return Path(tempfile.gettempdir()) / f"arc-undo-{os.getuid()}"
+
+
+@dataclass
+class UndoCopies:
+    """Its methods touch the disk: call them from a worker thread."""
+
+    folder: Path
+    workspace: Workspace
+    _room: int = 0  # bytes that may be added before the folder is measured again
+    _written: dict[Path, set[str]] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def keep(self, scope: str, episode_id: str, path: Path, sha256: str, mode: int) -> None:
+        """Call this under the file's lock, before `path` gets this content and mode."""
+        folder, name = self._made(scope, episode_id), self.workspace.relative(path)
+        before = version_at(path)
+        with self._lock:
+            if folder not in self._written or not (folder / _LIST).exists():
+                # Only running threads matter, and an evicted one is read again.
+                if len(self._written) > 1_000:
+                    self._written.clear()
+                self._written[folder] = {change.path for change in _read(folder)}
+            written = self._written[folder]
+        if before and name not in written:
+            self._copy(path, folder / before.sha256)
+        after = Version(sha256, mode)
+        self.note(scope, Change(episode_id=episode_id, path=name, before=before, after=after))
+        written.add(name)
+
+    def note(self, scope: str, change: Change) -> None:
+        listing = self._made(scope, change.episode_id) / _LIST
+        with open(listing, "ab", opener=_privately) as file:
+            # The newline comes first, so that a line cut short by a crash spoils no other.
+            file.write(b"\n" + change.model_dump_json().encode())
+
+    def changes(self, scope: str, episode_id: str) -> list[Change]:
+        return list(_read(self._place(scope, episode_id))) if self._is_ours() else []
+
+    def copy_of(self, scope: str, episode_id: str, version: Version) -> Path | None:
+        """None unless the content was kept and is intact."""
+        copy = self._place(scope, episode_id) / version.sha256
+        return copy if copy.is_file() and sha256_of(copy) == version.sha256 else None
+
+    def folder_of(self, scope: str) -> Path:
+        return self.folder / _digest(scope)
+
+    def episodes_before(self, scope: str, time: float) -> list[str]:
+        """Those that have added nothing since then."""
+        found: list[str] = []
+        for folder in self.folder_of(scope).glob("*") if self._is_ours() else ():
+            with suppress(OSError, StoreError):
+                if folder.stat().st_mtime < time:
+                    if first := next(_read(folder), None):
+                        found.append(first.episode_id)
+                    else:
+                        shutil.rmtree(folder)
+        return found
+
+    def discard(self, scope: str, episode_id: str) -> None:
+        shutil.rmtree(self._place(scope, episode_id), ignore_errors=True)
+
+    def _place(self, scope: str, episode_id: str) -> Path:
+        return self.folder_of(scope) / _digest(episode_id)
+
+    def _made(self, scope: str, episode_id: str) -> Path:
+        place = self._place(scope, episode_id)
+        self.folder.parent.mkdir(mode=0o700, exist_ok=True)
+        if not self._is_ours():
+            raise PermissionError(0, f"{per_user_folder()} is not private to this user")
+        for folder in (self.folder, place.parent, place):
+            folder.mkdir(mode=0o700, exist_ok=True)
+        return place
+
+    def _is_ours(self) -> bool:
+        return self.folder.parent != per_user_folder() or is_private(per_user_folder())
+
+    def _copy(self, path: Path, copy: Path) -> None:
+        size = path.stat().st_size
+        if size > MAX_FILE_BYTES or copy.exists():
+            return
+        self._make_room(size)
+        partial = copy.with_suffix(f".{threading.get_ident()}.partial")
+        try:
+            with path.open("rb") as source, open(partial, "wb", opener=_privately) as target:
+                shutil.copyfileobj(source, target)
+            partial.replace(copy)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _make_room(self, size: int) -> None:
+        """The oldest copies go first. Their lists stay, so undo can say what is missing."""
+        with self._lock:
+            if size > self._room:
+                self._room = max(size, MAX_TOTAL_BYTES // 20)
+                total = self._room
+                for _, bytes_, copy in sorted(self._all_copies(), reverse=True):
+                    total += bytes_
+                    if total > MAX_TOTAL_BYTES:
+                        copy.unlink(missing_ok=True)
+            self._room -= size
+
+    def _all_copies(self) -> Iterator[tuple[int, int, Path]]:
+        for copy in self.folder.glob("*/*/*"):
+            with suppress(OSError):
+                if copy.name != _LIST:
+                    status = copy.stat()
+                    yield status.st_mtime_ns, status.st_size, copy
+
+
+def _read(folder: Path) -> Iterator[Change]:
+    with suppress(FileNotFoundError):
+        for line in (folder / _LIST).read_bytes().splitlines():
+            with suppress(ValidationError):
+                change = Change.model_validate_json(line)
+                if change.format > FORMAT_VERSION:
+                    raise StoreError(f"A newer Arc wrote {folder / _LIST}. Upgrade Arc to use it.")
+                yield change
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
