@@ -1,0 +1,134 @@
+"""Replaying a stream through several policies, and summing up."""
+
+import asyncio
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from arc._core.errors import ConfigError
+from arc._core.settings import Settings, load_settings
+from arc._facade.blocking import run_blocking
+from arc._models.gateway import Gateway
+from arc._tools.secrets import Masker
+from arc.consolidation import policy_named
+from arc.lab._policies import DEFAULT, Choices, labelled
+from arc.lab._replay import Outcome, Replay
+from arc.lab._report import Measures, Report, Result
+from arc.lab._scoring import Score
+from arc.lab._stream import Stream
+
+MIN_TOKENS = 100  # below this, recall's own heading leaves no room for a note
+_ANTHROPIC = "api.anthropic.com"
+
+
+async def compare(
+    stream: Stream,
+    policies: Choices = DEFAULT,
+    *,
+    tokens: int = 300,
+    seed: int = 0,
+    **settings: Any,
+) -> Report:
+    """Replay `stream` through each policy, and ask its questions within `tokens` of notes.
+
+    A policy is a name, "file.py:Class" or an object; a dict gives them labels. `seed` draws the
+    intervals. `settings` are Arc's, such as `index`, `max_memories` and `api_key`.
+    """
+    _check(stream, tokens)
+    chosen = labelled(policies)
+    # Fixed, so that a figure does not depend on the environment or on arc.toml.
+    fixed = {"index": "text", "embedder": None, "max_memories": Settings().max_memories}
+    for name in settings.keys() & {"store", "scope", "policy", "recall_tokens"}:
+        raise ConfigError(f"The lab sets {name} itself, so it cannot be given.")
+    loaded = load_settings({**fixed, **settings, "recall_tokens": tokens})
+    models, mask = Gateway(loaded), Masker.for_settings(loaded).mask
+    try:
+        if type(policy_named("model")) in map(type, chosen.values()):
+            models.check_credentials()
+        outcomes = {
+            name: await Replay(name, policy, loaded, models, mask).run(stream)
+            for name, policy in chosen.items()
+        }
+    finally:
+        await models.close()
+    return await asyncio.to_thread(_report, stream, outcomes, loaded, seed)
+
+
+def compare_sync(stream: Stream, policies: Choices = DEFAULT, **options: Any) -> Report:
+    """`compare`, from sync code or a notebook."""
+    return run_blocking(compare(stream, policies, **options))
+
+
+def _check(stream: Stream, tokens: int) -> None:
+    if not isinstance(stream, Stream):
+        raise ConfigError(f"compare takes a Stream, such as synthetic(), not {stream!r:.80}.")
+    if not isinstance(tokens, int) or tokens < MIN_TOKENS:
+        raise ConfigError(f"tokens must be a whole number of {MIN_TOKENS} or more, not {tokens!r}.")
+    if not stream.questions:
+        raise ConfigError(f"There are no questions in {stream.name}, so nothing can be scored.")
+    times = {(episode.scope, episode.id): episode.created_at for episode in stream.episodes}
+    for number, question in enumerate(stream.questions, 1):
+        which = f"Question {number} ({question.text!r:.80})"
+        if not question.evidence:
+            raise ConfigError(f"{which} has no evidence. Give the id of an episode.")
+        for id in [*question.evidence, *question.stale_evidence]:
+            if (time := times.get((question.scope, id))) is None:
+                raise ConfigError(f"{which} cites {id!r}, which is no episode in its scope.")
+            if question.asked_at and question.asked_at < time:
+                raise ConfigError(f"{which} is asked before its evidence, {id!r}, exists.")
+
+
+def _report(stream: Stream, outcomes: dict[str, Outcome], settings: Settings, seed: int) -> Report:
+    from arc.lab._bootstrap import Bootstrap  # loads NumPy
+
+    questions = stream.questions
+    bootstrap = Bootstrap([f"{q.scope}\n{q.topic or n}" for n, q in enumerate(questions)], seed)
+    each = [1] * len(questions)
+    knows_stale = any(question.stale_evidence for question in questions)
+
+    def measures(by_number: dict[int, Score], baseline: dict[int, Score]) -> Measures:
+        scores = [by_number[n] for n in range(len(questions))]
+        answers = [score.answers for score in scores]
+        gains = [score.recall - baseline[n].recall for n, score in enumerate(scores)]
+        return Measures(
+            recall=bootstrap.ratio([score.recall for score in scores], each),
+            gain=None if by_number is baseline else bootstrap.ratio(gains, each),
+            stale=bootstrap.ratio([s.stale for s in scores], answers) if knows_stale else None,
+            duplicates=bootstrap.ratio([score.duplicates for score in scores], answers),
+        )
+
+    first = next(iter(outcomes.values()))
+    results = [
+        Result(
+            policy=name,
+            long_term=measures(outcome.long_term, first.long_term),
+            all_layers=measures(outcome.all_layers, first.all_layers),
+            memories=outcome.growth[-1][1],
+            memory_tokens=outcome.memory_tokens,
+            growth=outcome.growth,
+            rejected=outcome.rejected,
+            requests=outcome.usage.requests,
+            cost_usd=outcome.usage.cost_usd,
+            models=list(outcome.usage.by_model),
+            stand_in=_stand_in(settings) if outcome.usage.requests else None,
+        )
+        for name, outcome in outcomes.items()
+    ]
+    return Report(
+        stream=stream.name,
+        episodes=len(stream.episodes),
+        questions=len(questions),
+        tokens=settings.recall_tokens,
+        index=settings.index,
+        seed=seed,
+        results=results,
+    )
+
+
+def _stand_in(settings: Settings) -> str | None:
+    """What answered, unless it was Anthropic's API. A scripted server names real models too."""
+    if settings.client is not None:
+        return "a client that was passed in"
+    url = settings.base_url or os.environ.get("ANTHROPIC_BASE_URL")
+    host = urlsplit(url).hostname if url else _ANTHROPIC
+    return None if host == _ANTHROPIC else f"the server at {host}"

@@ -1,0 +1,80 @@
+"""A report as one figure."""
+
+import io
+from pathlib import Path
+
+from arc._core.errors import ConfigError
+from arc.lab._report import Report
+
+try:
+    from matplotlib import rc_context
+    from matplotlib.axes import Axes
+    from matplotlib.backend_bases import FigureCanvasBase
+    from matplotlib.figure import Figure
+except ImportError:
+    raise ConfigError("Plots need matplotlib: pip install 'arc-threads[data]'.") from None
+
+_MEASURES = {
+    "recall": "Evidence recall (higher is better)",
+    "stale": "Stale answers (lower is better)",
+    "duplicates": "Duplicate answers (lower is better)",
+}
+
+
+class _Figure(Figure):
+    """Shows itself in Jupyter without pyplot, which would pick a backend for the whole process."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def draw(report: Report) -> Figure:
+    with rc_context({"text.parse_math": False, "font.size": 9, "axes.titlesize": 10}):
+        height = 2 * max(3, 0.5 * len(report.results))
+        figure = _Figure(figsize=(9.5, height), layout="constrained")
+        *panels, growth = figure.subplots(2, 2).flat
+        for axes, measure in zip(panels, _MEASURES, strict=True):
+            _intervals(axes, report, measure)
+        for number, result in enumerate(report.results):
+            episodes, memories = zip(*result.growth, strict=True)
+            growth.plot(episodes, memories, color=f"C{number}")
+        growth.set(title="Active memories", xlabel="Episodes replayed")
+        growth.legend(growth.lines, [result.label for result in report.results], frameon=False)
+        for axes in figure.axes:
+            axes.spines[["top", "right"]].set_visible(False)
+        figure.suptitle(report.title)
+        key = "Filled: long-term memory alone. Hollow: all layers. Bars: 95% bootstrap intervals."
+        figure.supxlabel("\n".join([key, *report.caveats]), fontsize=9)
+    return figure
+
+
+def check_destination(path: Path) -> None:
+    if path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ConfigError(f"Cannot tell the format of {path}. End it with .png, .svg or .pdf.")
+    if not path.expanduser().parent.is_dir():
+        raise ConfigError(f"Cannot save {path}: the folder {path.parent} does not exist.")
+
+
+def save(figure: Figure, path: Path) -> None:
+    check_destination(path)
+    figure.savefig(path.expanduser(), dpi=150)
+
+
+def _intervals(axes: Axes, report: Report, measure: str) -> None:
+    for row, result in enumerate(report.results):
+        colour = f"C{row}"
+        for measures, y, fill in (
+            (result.long_term, row - 0.16, colour),
+            (result.all_layers, row + 0.16, "white"),
+        ):
+            if estimate := getattr(measures, measure):
+                axes.plot([100 * estimate.low, 100 * estimate.high], [y, y], color=colour)
+                axes.plot(100 * estimate.value, y, "o", color=colour, markerfacecolor=fill)
+    if not axes.lines:
+        axes.text(0.5, 0.5, "Not known for this stream", ha="center", transform=axes.transAxes)
+    labels = [result.label for result in report.results]
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(title=_MEASURES[measure], xlabel="%", xlim=(-2, 102), ylim=(len(labels) - 0.5, -0.5))
+    axes.grid(axis="x", alpha=0.25)

@@ -1,0 +1,156 @@
+"""One policy's pass over a stream, through the real consolidator, index and recall."""
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from arc._core.errors import ArcError
+from arc._core.memory import Notes, Recollection
+from arc._core.models import Meter, Models
+from arc._core.records import Episode
+from arc._core.repository import Repository
+from arc._core.settings import Settings
+from arc._core.text import CHARS_PER_TOKEN
+from arc._core.usage import Charge, Usage
+from arc.consolidation import Policy, ScopeMemory
+from arc.lab._parts import IndexView, NoFallback
+from arc.lab._scoring import Note, Score, score
+from arc.lab._stream import Question, Stream
+from arc.stores import MemoryStore, open_index
+
+_END = datetime.max.replace(tzinfo=UTC)
+_SIZES_TAKEN = 20
+
+
+@dataclass
+class Outcome:
+    """Scores are by the question's place in the stream. It is also the policy's meter."""
+
+    long_term: dict[int, Score] = field(default_factory=dict)
+    all_layers: dict[int, Score] = field(default_factory=dict)
+    growth: list[tuple[int, int]] = field(default_factory=lambda: [(0, 0)])
+    memory_tokens: int = 0
+    rejected: int = 0
+    usage: Usage = field(default_factory=Usage)
+    payer: str = "consolidation"
+
+    def charge(self, charge: Charge) -> None:
+        self.usage.charge(charge)
+
+
+class Replay:
+    """The clock is the stream's: tasks end and questions are asked in the order of their times."""
+
+    def __init__(
+        self,
+        name: str,
+        policy: Policy,
+        settings: Settings,
+        models: Models,
+        mask: Callable[[str], str],
+    ) -> None:
+        self._name, self._policy, self._settings = name, policy, settings
+        self._models, self._mask = models, mask
+        self._store = MemoryStore()
+        self._index = open_index(self._store, settings.index, settings.embedder)
+        self._summaries: dict[str, dict[str, str]] = {}
+        self._scopes: dict[str, ScopeMemory] = {}
+        self._outcome = Outcome()
+
+    async def run(self, stream: Stream) -> Outcome:
+        replayed, total = 0, len(stream.episodes)
+        try:
+            await self._index.check()
+            for step in _timeline(stream):
+                if isinstance(step, int):
+                    await self._ask(step, stream.questions[step])
+                    continue
+                await self._consolidate(step)
+                replayed += len(step)
+                unmeasured = replayed - self._outcome.growth[-1][0]
+                if unmeasured * _SIZES_TAKEN >= total or replayed == total:
+                    await self._measure(replayed)
+        finally:
+            await self._index.close()
+            await self._store.close()
+        return self._outcome
+
+    async def _consolidate(self, episodes: Sequence[Episode]) -> None:
+        scope = episodes[0].scope
+        self._summaries.setdefault(scope, {}).update((e.id, e.summary) for e in episodes)
+        memory = self._scope(scope).memory
+        await memory.ingest(episodes)
+        report = await memory.consolidate()
+        self._outcome.rejected += len(report.rejected)
+        if report.errors or report.pending:  # or part of the work would pass for all of it
+            cause = report.errors[0] if report.errors else "A task was left pending."
+            raise ArcError(f"The policy {self._name} failed. {cause}")
+
+    async def _ask(self, number: int, question: Question) -> None:
+        repository = Repository(self._store, question.scope)
+        long_term = ScopeMemory(repository, IndexView(self._index, ["memory"]), self._mask)
+        for scores, scope in (
+            (self._outcome.long_term, long_term),
+            (self._outcome.all_layers, self._scope(question.scope)),
+        ):
+            notes = await self._recall(scope.recall, repository, question.text)
+            scores[number] = score(question, notes, self._summaries.get(question.scope, {}))
+
+    async def _recall(self, recall: Recollection, repository: Repository, query: str) -> list[Note]:
+        shown = await recall.notes(query, self._settings.recall_tokens)
+        sources = {
+            record.id: record.source_episode_ids
+            for table in (repository.memories, repository.memos)
+            for record in await table.get_many(shown.ids)
+        }
+        return [Note(text, sources.get(id, [id])) for id, text in _bodies(shown).items()]
+
+    async def _measure(self, replayed: int) -> None:
+        active = [
+            memory.content
+            for scope in self._scopes
+            for memory in await Repository(self._store, scope).memories.all()
+            if memory.active
+        ]
+        self._outcome.growth.append((replayed, len(active)))
+        self._outcome.memory_tokens = sum(map(len, active)) // CHARS_PER_TOKEN
+
+    def _scope(self, scope: str) -> ScopeMemory:
+        if scope not in self._scopes:
+            self._scopes[scope] = ScopeMemory(
+                Repository(self._store, scope),
+                IndexView(self._index),
+                self._mask,
+                policy=self._policy,
+                models=NoFallback(self._models),
+                billing=self._billing,
+                max_memories=self._settings.max_memories,
+            )
+        return self._scopes[scope]
+
+    @asynccontextmanager
+    async def _billing(self, task_id: str) -> AsyncIterator[Meter]:
+        yield self._outcome
+
+
+def _timeline(stream: Stream) -> list[list[Episode] | int]:
+    """Each task's episodes when it ends, and each question's number when it is asked."""
+    tasks: dict[tuple[str, str], list[Episode]] = {}
+    for episode in stream.episodes:
+        tasks.setdefault((episode.scope, episode.task_id or episode.session_id), []).append(episode)
+    steps: list[tuple[datetime, list[Episode] | int]]
+    steps = [(max(episode.created_at for episode in task), task) for task in tasks.values()]
+    steps += [(question.asked_at or _END, n) for n, question in enumerate(stream.questions)]
+    return [step for _, step in sorted(steps, key=lambda step: step[0])]
+
+
+def _bodies(notes: Notes) -> dict[str, str]:
+    """Recall writes a line that starts with a dash for each note, and indents its text."""
+    bodies: list[list[str]] = []
+    for line in notes.text.split("\n"):
+        if line.startswith("- "):
+            bodies.append([])
+        elif line.startswith(" "):
+            bodies[-1].append(line.strip())
+    return dict(zip(notes.ids, map("\n".join, bodies), strict=True))

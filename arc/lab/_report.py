@@ -1,0 +1,131 @@
+"""What a comparison found, as a table, JSON and plots."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel
+
+from arc._core.records import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Rows = list[list[str]]
+
+
+class Estimate(BaseModel):
+    """A share between 0 and 1, or a difference of two, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Measures(BaseModel):
+    """A measure is None where there was nothing to measure."""
+
+    recall: Estimate | None
+    gain: Estimate | None  # in recall, over the first policy on the same questions
+    stale: Estimate | None
+    duplicates: Estimate | None
+
+
+class Result(BaseModel):
+    policy: str
+    long_term: Measures
+    all_layers: Measures
+    memories: int  # active at the end
+    memory_tokens: int
+    growth: list[tuple[int, int]]  # episodes replayed, active memories
+    rejected: int  # changes that validation refused
+    requests: int
+    cost_usd: float | None
+    models: list[str]
+    stand_in: str | None  # what answered the requests, if not Anthropic's API
+
+    @property
+    def label(self) -> str:
+        return f"{self.policy}*" if self.stand_in else self.policy
+
+
+class Report(BaseModel):
+    """`print` gives the tables, `model_dump_json` the JSON, and `report["rules"]` one result."""
+
+    format_version: int = FORMAT_VERSION
+    stream: str
+    episodes: int
+    questions: int
+    tokens: int
+    index: str
+    seed: int
+    results: list[Result]
+
+    def __getitem__(self, policy: str) -> Result:
+        return {result.policy: result for result in self.results}[policy]
+
+    def plot(self, path: str | Path | None = None) -> "Figure":
+        """Draw the measures, and save them if a path is given. Needs the `data` extra."""
+        from arc.lab._plot import draw, save
+
+        figure = draw(self)
+        if path is not None:
+            save(figure, Path(path))
+        return figure
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{self.stream}: {self.episodes:,} episodes, {self.questions:,} questions, "
+            f"{self.tokens:,} tokens of notes, {self.index} index"
+        )
+
+    @property
+    def caveats(self) -> list[str]:
+        return [
+            f"* Answered by {stand_in}, not Anthropic's API. If that is scripted, "
+            "this is no model's score or cost."
+            for stand_in in {result.stand_in for result in self.results} - {None}
+        ]
+
+    def __str__(self) -> str:
+        tables = ("\n".join(_aligned(rows)) for rows in self._tables())
+        return "\n\n".join([self.title, *tables, "\n".join(self._footnotes())])
+
+    def _repr_html_(self) -> str:
+        from arc._core.display import paragraph, table
+
+        tables = (table(rows[0], rows[1:]) for rows in self._tables())
+        return "".join([paragraph(self.title), *tables, *map(paragraph, self._footnotes())])
+
+    def _footnotes(self) -> list[str]:
+        return ["Percentages, with 95% bootstrap intervals.", *self.caveats]
+
+    def _tables(self) -> list[Rows]:
+        measures = ["Recall", f"Against {self.results[0].label}", "Stale", "Duplicate"]
+        long_term = [["Long-term memory", *measures]]
+        all_layers = [["All layers", *measures]]
+        sizes = [["Size and cost", "Memories", "Tokens", "Rejected", "Requests", "Cost"]]
+        for result in self.results:
+            long_term.append([result.label, *_cells(result.long_term)])
+            all_layers.append([result.label, *_cells(result.all_layers)])
+            counts = (result.memories, result.memory_tokens, result.rejected, result.requests)
+            cost = "unknown" if result.cost_usd is None else f"${result.cost_usd:.4f}"
+            sizes.append([result.label, *(f"{count:,}" for count in counts), cost])
+        return [long_term, all_layers, sizes]
+
+
+def _cells(measures: Measures) -> list[str]:
+    recall, stale, duplicates = map(_cell, (measures.recall, measures.stale, measures.duplicates))
+    return [recall, _cell(measures.gain, "+"), stale, duplicates]
+
+
+def _cell(estimate: Estimate | None, sign: str = "") -> str:
+    if estimate is None:
+        return "-"
+    value, low, high = (100 * x for x in (estimate.value, estimate.low, estimate.high))
+    return f"{value:{sign}z.1f} ({low:z.0f} to {high:z.0f})"
+
+
+def _aligned(rows: Rows) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
