@@ -18,6 +18,7 @@ class Worker:
     status: str = "running"
     tools: dict[str, str] = field(default_factory=dict)  # open calls, by id
     usage: Tokens = field(default_factory=Tokens)
+    batch_id: str | None = None
     started: float = field(default_factory=monotonic)
     ended: float | None = None
 
@@ -34,6 +35,7 @@ class Progress:
         self.task_id = ""
         self.orchestrator = Worker("orchestrator")
         self.threads: dict[str, Worker] = {}
+        self.batch_sizes: dict[str, int] = {}
 
     @property
     def total(self) -> Tokens:
@@ -52,7 +54,11 @@ class Progress:
             case events.ThreadStart(episode_id=str(episode_id)):
                 number = len(self.threads) + 1
                 tier = label(event.tier or event.model)
-                self.threads[episode_id] = Worker(label(event.action, 200), tier, number)
+                self.threads[episode_id] = Worker(
+                    label(event.action, 200), tier, number, batch_id=event.batch_id
+                )
+                if event.batch_id:
+                    self.batch_sizes[event.batch_id] = event.batch_size
             case events.StepStart() if worker is self.orchestrator:
                 worker.tier = label(event.model)
             case events.StepEnd():

@@ -12,6 +12,8 @@ from arc._cli.progress import Progress, Worker
 from arc._core.usage import Tokens
 
 _MAX_THREAD_ROWS = 16
+_MAX_BARS = 3
+_BAR_WIDTH = 30
 _MAX_WIDTH = 130
 _OTHER_ROWS = 4  # the orchestrator, the hidden threads, the total and the cursor
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
@@ -27,7 +29,8 @@ class ThreadTree:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         root, threads = self._progress.orchestrator, list(self._progress.threads.values())
-        room = max(1, min(_MAX_THREAD_ROWS, console.height - _OTHER_ROWS))
+        batches = list(self._progress.batch_sizes.items())[-_MAX_BARS:]
+        room = max(1, min(_MAX_THREAD_ROWS, console.height - _OTHER_ROWS - len(batches)))
         ranked = sorted(threads, key=_rank)
         shown, hidden = sorted(ranked[:room], key=lambda thread: thread.number), ranked[room:]
         running = sum(thread.ended is None for thread in threads)
@@ -40,6 +43,8 @@ class ThreadTree:
         yield table
         if hidden:
             yield _footnote(f"└─ {len(hidden):,} more: {_tally(hidden)}")
+        for batch_id, size in batches:
+            yield _bar([t for t in threads if t.batch_id == batch_id and t.ended], size)
         if root.ended is None:
             total = _spent(self._progress.total)
             yield _footnote(f"{count(len(threads), 'thread')} · {running} running · cost {total}")
@@ -48,6 +53,14 @@ class ThreadTree:
 def _rank(thread: Worker) -> tuple[bool, bool, float]:
     """Running threads matter most, then those that went wrong, then the latest."""
     return thread.ended is not None, thread.status == "completed", -(thread.ended or 0)
+
+
+def _bar(ended: list[Worker], size: int) -> Text:
+    done = sum(thread.status != "paused" for thread in ended)
+    filled = _BAR_WIDTH * done // max(size, 1)
+    tally = f" {done:,}/{size:,}" + (f" · {_tally(ended)}" if ended else "")
+    parts = ("█" * filled, "green"), ("░" * (_BAR_WIDTH - filled), "dim"), tally
+    return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
 
 
 def _grid(width: int) -> Table:

@@ -60,6 +60,8 @@ class ThreadStart(BaseEvent):
     action: str
     tier: str
     model: str
+    batch_id: str | None = None
+    batch_size: int = 0  # the threads of its `for_each` that this attempt has to run
 
 
 @dataclass(kw_only=True, slots=True)

@@ -61,6 +61,8 @@ class ModelRequest:
     tools: Sequence[dict[str, Any]] = ()
     output_schema: dict[str, Any] | None = None
     counted: tuple[int, int] = (0, 0)  # the API has counted so many tokens in so many messages
+    shared_blocks: int = 0  # so many blocks of the first message are the same for its siblings
+    on_begin: Callable[[], None] | None = None  # called once the cache has been written
     cache: bool = True  # off for a request whose prefix will not be sent again
 
 

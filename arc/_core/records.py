@@ -192,6 +192,18 @@ class Assignment(Record):
     skill: str | None = None
     local: bool = False
     background: bool = False
+    batch_id: str | None = None
+
+
+class Batch(Record):
+    """One `Thread` call with `for_each`. A retry shares the episodes that had completed."""
+
+    task_id: str
+    action: str
+    items: list[str]
+    episode_ids: list[str]
+    background: bool = False
+    digest: Episode | None = None  # once every item has ended
 
 
 APPROVAL_OPTIONS = ("yes", "no", "always for this task")

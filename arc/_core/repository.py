@@ -9,6 +9,7 @@ from pydantic_core import from_json, to_json
 
 from arc._core.records import (
     Assignment,
+    Batch,
     Episode,
     EpisodeTrace,
     Forgotten,
@@ -92,6 +93,7 @@ class Repository:
         self.scope = scope
         self.tasks = Table(store, scope, "task", Task, ("session_id", "status"))
         self.assignments = Table(store, scope, "assignment", Assignment, ("task_id",))
+        self.batches = Table(store, scope, "batch", Batch, ("task_id",))
         self.episodes = Table(store, scope, "episode", Episode, ("task_id", "session_id"))
         self.memos = Table(store, scope, "memo", SessionMemo, ("task_id", "session_id"))
         self.memories = Table(store, scope, "memory", LongTermMemory, ("category", "active"))

@@ -47,6 +47,7 @@ class Settings(BaseModel):
     max_concurrency: PositiveInt = 8
     max_turns: PositiveInt = 50
     max_threads: PositiveInt = 500
+    max_items: PositiveInt = 10_000
     max_concurrent_tools: PositiveInt | None = None
     deadline: Seconds | None = None
     max_repeats: Annotated[int, Field(ge=2)] = 6

@@ -44,6 +44,7 @@ class Turn:
     notices: Counter[str] = field(default_factory=Counter)
     rounds: list[list[tuple[Block, Entry]]] = field(default_factory=list)  # calls, by reply
     opening: list[Block] = field(default_factory=list)
+    shared_blocks: int = 0  # of the opening
     mail: list[str] = field(default_factory=list)
     compacted_at: int | None = None  # the step
     evidence: Evidence = field(default_factory=Evidence)
@@ -165,7 +166,7 @@ class Transcript:
         if "notice" in entry:
             self.turn.notices[entry["notice"]] += 1
         else:
-            self.turn.opening = entry["content"]
+            self.turn.opening, self.turn.shared_blocks = entry["content"], entry.get("shared", 0)
         if entry.get("notice") == "mail":
             self._said.append(self.turn.mail.pop(0))
 

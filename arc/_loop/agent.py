@@ -32,3 +32,4 @@ class Agent:
     # Ends the conversation, or suspends it, when it has no steps left.
     out_of_steps: Callable[[Conversation], None]
     last_call: str  # what the model is told near a limit
+    on_reply_begin: Callable[[], None] | None = None

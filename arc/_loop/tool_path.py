@@ -44,27 +44,36 @@ class ToolPath:
         self.definitions = [tool.definition for tool in self.offered if tool.listed]
 
     async def run_open_calls(self) -> None:
-        """Run a reply's calls in order, except that concurrent tools are not waited for."""
-        beside: list[asyncio.Task[None]] = []
+        """Run a reply's calls in order: reads in a row together, concurrent tools beside."""
+        transcript = self.conversation.transcript
+        calls = transcript.open_calls
+        started: list[asyncio.Task[None]] = []
+        reads: list[asyncio.Task[None]] = []
         try:
-            for call in self.conversation.transcript.open_calls:
+            for call in calls:
                 tool = self._tools.get(call["name"])
-                if self.conversation.transcript.turn.finish:
+                is_read = bool(tool and tool.read_only)
+                if reads and not is_read:
+                    await asyncio.wait(reads)
+                    if any(task.cancelled() or task.exception() for task in reads):
+                        break
+                    reads.clear()
+                if transcript.turn.finish:
                     break
-                if tool and tool.runs_beside(call["input"]):
-                    beside.append(asyncio.create_task(self.run(call)))
+                if tool and len(calls) > 1 and (is_read or tool.runs_beside(call["input"])):
+                    started.append(asyncio.create_task(self.run(call)))
+                    reads += started[-1:] if is_read else []
                 else:
                     await self.run(call)
         except asyncio.CancelledError:
-            for task in beside:
+            for task in started:
                 task.cancel()
             raise
         finally:
             # One that must suspend lets its siblings finish first, so that no work is cut short.
-            outcomes = await asyncio.gather(*beside, return_exceptions=True) if beside else []
-        for outcome in outcomes:
-            if outcome is not None:
-                raise outcome
+            outcomes = await asyncio.gather(*started, return_exceptions=True) if started else []
+        for outcome in filter(None, outcomes):
+            raise outcome
         self.conversation.close_open_calls()
 
     async def run(self, call: Block) -> None:

@@ -89,6 +89,8 @@ async def _request(agent: Agent) -> ModelReply:
         agent.max_tokens,
         transcript.tools,
         counted=transcript.counted,
+        shared_blocks=transcript.turn.shared_blocks,
+        on_begin=agent.on_reply_begin,
     )
     reply = await agent.models.ask(request, agent.meter, agent.reporter.stream_text)
     agent.reporter.finish_text()

@@ -18,6 +18,9 @@ _LOOKBACK_BLOCKS = 20
 def request_body(request: ModelRequest, model: str) -> bytes:
     messages = request.messages
     marked = _messages_to_mark(messages) if request.cache else ()
+    if (shared := request.shared_blocks) and len(messages) == 1:
+        blocks = messages[0].content
+        messages = [Message("user", [*_with_marker(blocks[:shared]), *blocks[shared:]])]
     try:
         head = to_json(_head(request, model))
         parts = [

@@ -19,12 +19,17 @@ _FIELD_OF_DELTA = {
 class Fold:
     """Whatever has arrived so far, so a broken stream still shows the usage it reported."""
 
-    def __init__(self, on_text: Callable[[str], None] | None = None) -> None:
+    def __init__(
+        self,
+        on_text: Callable[[str], None] | None = None,
+        on_begin: Callable[[], None] | None = None,
+    ) -> None:
         self.usage: dict[str, Any] = {}
         self.may_be_billed = False  # the request went out, and is not known to have been refused
         self.stop_reason: str | None = None
         self.refusal_category: str | None = None
         self._on_text = on_text
+        self._on_begin = on_begin
         self._blocks: dict[int, Block] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
 
@@ -57,6 +62,8 @@ class Fold:
                 return block.get("text") if block["type"] == "text" else None
             case "message_start":
                 self._count(event["message"].get("usage"))
+                if self._on_begin:
+                    self._on_begin()
             case "message_delta":
                 self._count(event.get("usage"))
                 delta = event["delta"]

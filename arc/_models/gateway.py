@@ -81,7 +81,7 @@ class Gateway:
     async def _attempt(self, choice: ModelChoice, tab: Tab, relay: TextRelay | None) -> Fold:
         if relay:
             relay.begin_attempt()
-        fold = Fold(relay.send if relay else None)
+        fold = Fold(relay.send if relay else None, tab.request.on_begin)
         async with contextlib.AsyncExitStack() as held:
             # The budget comes first, so that a task short of money ties up no other's slots.
             with tab.waiting():

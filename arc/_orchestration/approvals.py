@@ -1,7 +1,8 @@
 """The permission step of the tool path."""
 
+import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic_core import to_json
@@ -25,13 +26,17 @@ class Approvals:
     channel: PersonChannel
     transcript: Transcript
     tools: Sequence[Tool]
+    _asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # reads share one batch
 
     async def permit(self, tool: Tool, arguments: dict[str, Any], context: ToolContext) -> None:
         decision = await decide(self.channel.settings, tool, arguments, context.thread.caller)
         if decision == "deny":
             raise ToolError("Not run: a permission rule forbids this. Do not try to get around it.")
-        if decision == "allow":
-            return
+        if decision == "ask":
+            async with self._asking:
+                await self._approve(tool, arguments, context)
+
+    async def _approve(self, tool: Tool, arguments: dict[str, Any], context: ToolContext) -> None:
         call = {"id": context.call_id, "name": tool.name, "input": arguments}
         batch = self._batch_holding(context)
         if batch is None and not self._always_allowed(tool):

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from arc._core.errors import Suspended, ToolError
-from arc._core.records import Assignment, Episode
+from arc._core.records import Assignment, Batch, Episode
 from arc._core.text import derived_id, did_you_mean
 from arc._orchestration import briefing
+from arc._orchestration.batches import ITEM, items_of
 from arc._orchestration.pool import ThreadPool
 from arc._orchestration.running import RunningTask
 from arc._tools.context import ToolContext
@@ -46,6 +47,12 @@ class Dispatcher:
         ] = None,
         max_steps: Annotated[int | None, Field(ge=1, description="Lowers its step limit.")] = None,
         expect_files: Annotated[Many | None, Field(description="Paths it must deliver.")] = None,
+        for_each: Annotated[
+            list[Any] | str | None,
+            Field(
+                description="A list or glob: a thread for each {item} in action and expect_files."
+            ),
+        ] = None,
         skill: Annotated[str | None, Field(description="The name of a skill it needs.")] = None,
         local: Annotated[
             bool, Field(description="Run its commands on the user's machine, not in the sandbox.")
@@ -58,7 +65,7 @@ class Dispatcher:
         running, services = self._running, self._running.services
         episode_id = derived_id("ep", running.task.id, context.call_id, "")
         async with self._in_order:  # so that indexes follow the order of the calls
-            if episode_id not in self._pool.assignments:
+            if episode_id not in self._pool:
                 model = model or services.settings.thread_model
                 services.models.resolve(model)
                 if running.task.budget_usd:
@@ -72,20 +79,23 @@ class Dispatcher:
                     model=model,
                     max_steps=max_steps,
                     context_episode_ids=[parent.id for parent in parents],
-                    expect_files=await self._checked_paths(expect_files or []),
+                    expect_files=expect_files or [],
                     skill=services.skills.named(skill).name if skill else None,
                     local=local,
                     background=background,
                 )
                 self._check_thread_limit()
-                self._pool.add(assignment)
+                if for_each is None:
+                    self._pool.add(*await self._with_checked_paths([assignment]))
+                else:
+                    await self._add_batch(assignment, for_each, context.call_id)
             thread = self._pool.start(episode_id)
         if background:
             return ToolOutput(f"Episode {episode_id}: running in the background. Wait for it.")
         episode = await thread
         return ToolOutput(briefing.describe(episode), is_error=not episode.success)
 
-    @tool(name="Wait", read_only=True)
+    @tool(name="Wait", idempotent=True)
     async def wait(
         self, context: ToolContext, episode_ids: Many | None = None, any: bool = False
     ) -> str:
@@ -94,8 +104,8 @@ class Dispatcher:
         With `any`, returns as soon as one has ended. Answering the user cancels what still runs.
         """
         ids = list(dict.fromkeys(episode_ids or self._uncollected()))
-        await self.episodes([each for each in ids if each not in self._pool.assignments])
-        threads = {each: self._pool.start(each) for each in ids if each in self._pool.assignments}
+        await self.episodes([each for each in ids if each not in self._pool])
+        threads = {each: self._pool.start(each) for each in ids if each in self._pool}
         if not threads:
             return "No such thread is running in the background of this task."
         await self._until_ended(list(threads.values()), any)
@@ -112,9 +122,9 @@ class Dispatcher:
         if not ids:
             return []
         table = self._running.services.repository.episodes
-        episodes = await table.get_many(list(dict.fromkeys(ids)))
+        episodes = await self._pool.stored(list(dict.fromkeys(ids)))
         unknown = sorted(set(ids) - {episode.id for episode in episodes})
-        if unfinished := [each for each in unknown if each in self._pool.assignments]:
+        if unfinished := [each for each in unknown if each in self._pool]:
             raise ToolError(f"Still running: {', '.join(unfinished)}. Wait for it first.")
         if unknown:
             known = [e.id for e in await table.where("session_id", self._running.task.session_id)]
@@ -124,11 +134,50 @@ class Dispatcher:
             )
         return episodes
 
+    async def _add_batch(
+        self, template: Assignment, for_each: list[Any] | str, call_id: str
+    ) -> None:
+        pool, task = self._pool, self._running.task
+        if ITEM not in template.action:
+            raise ToolError(f"With for_each, write {ITEM} in the action where each item goes.")
+        if isinstance(for_each, str) and for_each in pool.batches:
+            await self.episodes([for_each])
+            earlier: Batch | None = pool.batches[for_each]
+            items = pool.batches[for_each].items
+        else:
+            items = await items_of(for_each, self._running.services)
+            same = [batch for batch in pool.batches.values() if batch.action == template.action]
+            # Repeating a batch that had failures is a retry. Repeating one that had none is not.
+            earlier = next((b for b in same[-1:] if b.digest and not b.digest.success), None)
+        ids = {item: derived_id("ep", task.id, call_id, "item", item) for item in items}
+        if earlier:
+            results = zip(earlier.items, await pool.stored(earlier.episode_ids), strict=False)
+            ids |= {
+                item: episode.id for item, episode in results if episode.success and item in ids
+            }
+        to_do = [item for item in items if ids[item] not in pool]
+        assignments = [
+            template.model_copy(
+                update={
+                    "id": ids[item],
+                    "index": template.index + position,
+                    "action": template.action.replace(ITEM, item),
+                    "expect_files": [path.replace(ITEM, item) for path in template.expect_files],
+                    "batch_id": template.id,
+                }
+            )
+            for position, item in enumerate(to_do)
+        ]
+        for assignment in await self._with_checked_paths(assignments):
+            pool.add(assignment)
+        shared = template.model_dump(include={"id", "task_id", "action", "background"})
+        pool.add_batch(
+            Batch(**shared, scope=task.scope, items=items, episode_ids=list(ids.values()))
+        )
+
     def _uncollected(self) -> list[str]:
         collected = set(self._running.session.transcript.turn.evidence.collected)
-        return [
-            a.id for a in self._pool.assignments.values() if a.background and a.id not in collected
-        ]
+        return [a.id for a in self._pool.calls if a.background and a.id not in collected]
 
     async def _until_ended(self, threads: list[asyncio.Task[Episode]], first: bool) -> None:
         """A message from the user ends the wait too."""
@@ -145,13 +194,17 @@ class Dispatcher:
 
     def _check_thread_limit(self) -> None:
         limit = self._running.services.settings.max_threads
-        if len(self._pool.assignments) >= limit:
+        if len(self._pool.assignments) >= limit and len(self._pool.calls) >= limit:
             raise Suspended("max_threads", f"The task has used its {limit} threads (max_threads).")
 
-    async def _checked_paths(self, paths: Sequence[str]) -> list[str]:
+    async def _with_checked_paths(self, assignments: list[Assignment]) -> list[Assignment]:
         workspace = self._running.services.workspace
-        if not paths:
-            return []
-        return await asyncio.to_thread(
-            lambda: [workspace.relative(workspace.resolve(path, write=True)) for path in paths]
-        )
+
+        def check() -> None:
+            for each in assignments:
+                paths = (workspace.resolve(path, write=True) for path in each.expect_files)
+                each.expect_files = [workspace.relative(path) for path in paths]
+
+        if any(each.expect_files for each in assignments):
+            await asyncio.to_thread(check)
+        return assignments

@@ -4,58 +4,94 @@ import asyncio
 from collections.abc import Sequence
 
 from arc._core.errors import NotFoundError
-from arc._core.records import Assignment, Episode
+from arc._core.records import Assignment, Batch, Episode
+from arc._orchestration.batches import conclude
 from arc._orchestration.episode import leave_episode
 from arc._orchestration.running import RunningTask
+from arc._orchestration.siblings import Siblings
 from arc._orchestration.thread import Thread, open_thread
 
-_LISTING_CHARS = 2_000
 _CANCELLED = "The thread was cancelled."
 
 
 class ThreadPool:
     def __init__(
-        self, running: RunningTask, assignments: Sequence[Assignment], episodes: Sequence[Episode]
+        self,
+        running: RunningTask,
+        assignments: Sequence[Assignment],
+        batches: Sequence[Batch],
+        episodes: Sequence[Episode],
     ) -> None:
         self._running = running
         self.assignments = {a.id: a for a in sorted(assignments, key=lambda a: a.index)}
+        self.batches = {batch.id: batch for batch in batches}
         self.ended = {episode.id for episode in episodes}
         self._tasks: dict[str, asyncio.Task[Episode]] = {}
         self._working: set[str] = set()  # those that can turn a cancellation into an episode
         self._slots = asyncio.Semaphore(running.services.settings.max_concurrency)
-        self._listing: tuple[int, asyncio.Task[str]] | None = None
+        self._siblings: tuple[int, Siblings] | None = None
+        self._batch_sizes: dict[str | None, int] = {}
 
     @classmethod
     async def of(cls, running: RunningTask) -> "ThreadPool":
         repository, task = running.services.repository, running.task
         if task.attempt == 0:
-            return cls(running, [], [])
+            return cls(running, [], [], [])
         assignments = await repository.assignments.where("task_id", task.id)
-        return cls(running, assignments, await repository.episodes_of(task.id))
+        batches = await repository.batches.where("task_id", task.id)
+        return cls(running, assignments, batches, await repository.episodes_of(task.id))
 
     def add(self, assignment: Assignment) -> None:
         self.assignments[assignment.id] = assignment
         self._running.journal.stage(self._running.services.repository.assignments.put(assignment))
 
+    def add_batch(self, batch: Batch) -> None:
+        self.batches[batch.id] = batch
+        self._running.journal.stage(self._running.services.repository.batches.put(batch))
+
+    def __contains__(self, episode_id: str) -> bool:
+        return episode_id in self.assignments or episode_id in self.batches
+
+    @property
+    def calls(self) -> list[Assignment | Batch]:
+        """What each `Thread` call started."""
+        return [*(a for a in self.assignments.values() if not a.batch_id), *self.batches.values()]
+
     def start(self, episode_id: str) -> asyncio.Task[Episode]:
-        """Start or continue a thread, unless that is done already."""
+        """Start or continue a thread or a batch, unless that is done already."""
         if episode_id not in self._tasks:
-            self._tasks[episode_id] = asyncio.create_task(self._run(self.assignments[episode_id]))
+            if batch := self.batches.get(episode_id):
+                work = self._run_batch(batch)
+            else:
+                work = self._run(self.assignments[episode_id], self._current_siblings())
+            self._tasks[episode_id] = asyncio.create_task(work)
         return self._tasks[episode_id]
 
     def continue_background_threads(self) -> None:
-        for assignment in self.assignments.values():
-            if assignment.background and assignment.id not in self.ended:
-                self.start(assignment.id)
+        for each in self.calls:
+            if each.background and each.id not in self.ended:
+                self.start(each.id)
+
+    async def stored(self, ids: Sequence[str]) -> list[Episode]:
+        """The episodes that exist, in this order. A finished batch counts as one."""
+        repository = self._running.services.repository
+        found = {e.id: e for e in await repository.episodes.get_many(ids)} if ids else {}
+        if others := [each for each in ids if each not in found]:
+            found |= {b.id: b.digest for b in await repository.batches.get_many(others) if b.digest}
+        return [found[each] for each in ids if each in found]
 
     async def cancel(self, episode_id: str) -> None:
-        if episode_id not in self.assignments:
+        if episode_id not in self:
             raise NotFoundError(f"The task has no thread {episode_id!r}.")
-        self._running.control.threads_to_cancel.add(episode_id)
-        if task := self._tasks.get(episode_id):
-            if episode_id in self._working and not task.cancelling():
+        batch = self.batches.get(episode_id)
+        ids = batch.episode_ids if batch else [episode_id]
+        self._running.control.threads_to_cancel.update(ids)
+        tasks = {each: self._tasks[each] for each in ids if each in self._tasks}
+        for each, task in tasks.items():
+            if each in self._working and not task.cancelling():
                 task.cancel()
-            await asyncio.wait([task])
+        if tasks:
+            await asyncio.wait(tasks.values())
 
     async def settle(self) -> None:
         """Wait until every thread has ended or suspended."""
@@ -71,18 +107,28 @@ class ThreadPool:
             if assignment.id not in self.ended:
                 await self._cancelled(assignment, why)
 
-    async def _run(self, assignment: Assignment) -> Episode:
-        running, episodes = self._running, self._running.services.repository.episodes
+    async def _run_batch(self, batch: Batch) -> Episode:
+        if batch.digest is None:
+            services = self._running.services
+            threads = [self.start(each) for each in batch.episode_ids if each not in self.ended]
+            self._batch_sizes[batch.id] = len(threads)
+            for outcome in await asyncio.gather(*threads, return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+            episodes = await self.stored(batch.episode_ids)
+            batch.digest = await asyncio.to_thread(conclude, batch, episodes, services)
+            self.add_batch(batch)
+            await self._running.journal.flush()
+        return batch.digest
+
+    async def _run(self, assignment: Assignment, siblings: Siblings) -> Episode:
+        running = self._running
         to_cancel = running.control.threads_to_cancel
         if assignment.id in self.ended or assignment.id in to_cancel:
             return await self._cancelled(assignment, _CANCELLED)
         self._working.add(assignment.id)
         try:
-            async with self._slots:
-                running.control.check()
-                ids = assignment.context_episode_ids
-                parents = await episodes.get_many(ids) if ids else []
-                episode = await Thread(running, assignment, parents, self._shared_listing).run()
+            episode = await self._run_in_turn(assignment, siblings)
         except asyncio.CancelledError:
             if assignment.id not in to_cancel:
                 raise
@@ -91,6 +137,21 @@ class ThreadPool:
             return await self._cancelled(assignment, _CANCELLED)
         self.ended.add(episode.id)
         return episode
+
+    async def _run_in_turn(self, assignment: Assignment, siblings: Siblings) -> Episode:
+        running, batch_id = self._running, assignment.batch_id
+        patience = running.services.settings.thread_timeout / 4
+        warmed = await siblings.take_place(
+            (assignment.model, assignment.local), bool(batch_id), patience
+        )
+        try:
+            async with self._slots:
+                running.control.check()
+                parents = await self.stored(assignment.context_episode_ids)
+                size = self._batch_sizes.get(batch_id, 0)
+                return await Thread(running, assignment, parents, siblings, warmed, size).run()
+        finally:
+            warmed.set()
 
     async def _cancelled(self, assignment: Assignment, why: str) -> Episode:
         """A thread that had got as far as its ending keeps it."""
@@ -105,13 +166,12 @@ class ThreadPool:
         self.ended.add(episode.id)
         return episode
 
-    async def _shared_listing(self) -> str:
-        """Listed once for all the threads of one reply."""
-        step = self._running.session.transcript.turn.steps
-        if self._listing is None or self._listing[0] != step:
-            listing = asyncio.to_thread(self._running.services.workspace.listing, _LISTING_CHARS)
-            self._listing = (step, asyncio.create_task(listing))
-        return await asyncio.shield(self._listing[1])
+    def _current_siblings(self) -> Siblings:
+        transcript = self._running.session.transcript
+        if self._siblings is None or self._siblings[0] != transcript.turn.steps:
+            siblings = Siblings(self._running.services.workspace, len(transcript.open_calls))
+            self._siblings = (transcript.turn.steps, siblings)
+        return self._siblings[1]
 
 
 async def _stop(tasks: Sequence[asyncio.Task[Episode]]) -> None:

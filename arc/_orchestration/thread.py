@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 
@@ -19,6 +19,7 @@ from arc._loop.turn import take_turn
 from arc._orchestration import briefing
 from arc._orchestration.episode import leave_episode
 from arc._orchestration.running import RunningTask
+from arc._orchestration.siblings import Siblings
 from arc._skills.library import instructions
 from arc._tools.context import ThreadContext
 
@@ -32,7 +33,9 @@ class Thread:
     running: RunningTask
     assignment: Assignment
     context_episodes: Sequence[Episode]
-    listing: Callable[[], Awaitable[str]]
+    siblings: Siblings
+    warmed: asyncio.Event  # set when its first reply begins
+    batch_size: int
 
     async def run(self) -> Episode:
         """Start or continue the thread. A suspension passes through; a failure is an episode."""
@@ -41,7 +44,14 @@ class Thread:
         choice = running.services.models.resolve(assignment.model)
         action = running.services.masker.mask(assignment.action)
         running.reporter(assignment.id).emit(
-            ThreadStart(index=assignment.index, action=action, tier=choice.tier, model=choice.model)
+            ThreadStart(
+                index=assignment.index,
+                action=action,
+                tier=choice.tier,
+                model=choice.model,
+                batch_id=assignment.batch_id,
+                batch_size=self.batch_size,
+            )
         )
         if not conversation.transcript.turn.ending:
             await self._work(conversation)
@@ -97,6 +107,7 @@ class Thread:
             ),
             last_call=_LAST_CALL,
         )
+        agent.on_reply_begin = self.warmed.set
         await take_turn(agent)
 
     async def _brief(self, conversation: Conversation, context: ThreadContext) -> None:
@@ -110,13 +121,15 @@ class Thread:
             self.running.task.id,
             self.context_episodes,
         )
-        content = [
+        shared = [
             *briefing.section("user_request", clip(self.running.task.prompt, _REQUEST_CHARS)),
-            *briefing.section("workspace", await self.listing()),
+            *briefing.section("workspace", await self.siblings.listing()),
             *briefing.section("environment", "\n".join(context.environment)),
             *(block for skill in skills for block in briefing.section("skill", skill)),
-            *([text_block(notes.text)] if notes.text else []),
             *briefing.context_episodes(self.context_episodes),
+        ]
+        own = [
+            *([text_block(notes.text)] if notes.text else []),
             *briefing.section("expected_files", "\n".join(self.assignment.expect_files)),
             text_block(self.assignment.action),
         ]
@@ -124,7 +137,13 @@ class Thread:
             "sandbox": self.running.services.sandbox if context.sandboxed else None,
             "skills": [skill.name for skill in context.skills],
         }
-        conversation.record("user", content=content, setting=setting, recalled_ids=notes.ids)
+        conversation.record(
+            "user",
+            content=shared + own,
+            shared=len(shared),
+            setting=setting,
+            recalled_ids=notes.ids,
+        )
 
     async def _judge(self, conversation: Conversation, report: str) -> None:
         turn = conversation.transcript.turn
