@@ -89,7 +89,7 @@ def main() -> int:
     print("Scripted model: set ANTHROPIC_API_KEY to use a real one.")
     with ScriptedServer(scripted_model) as server:
         scripted = {"api_key": "scripted-key", "base_url": server.url, "permissions": "allow"}
-        return asyncio.run(write_report(folder, **scripted))
+        return asyncio.run(write_report(folder, **scripted, policy="rules", index="text"))
 
 
 if __name__ == "__main__":

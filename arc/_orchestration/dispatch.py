@@ -200,10 +200,15 @@ class Dispatcher:
     async def _with_checked_paths(self, assignments: list[Assignment]) -> list[Assignment]:
         workspace = self._running.services.workspace
 
+        def checked(path: str) -> str:
+            # A sandbox knows the output folder by these names, whatever it is called here.
+            if self._running.services.sandbox and path.startswith(("/outputs/", "outputs/")):
+                path = str(workspace.output_dir / path.partition("outputs/")[2])
+            return workspace.relative(workspace.resolve(path, write=True))
+
         def check() -> None:
             for each in assignments:
-                paths = (workspace.resolve(path, write=True) for path in each.expect_files)
-                each.expect_files = [workspace.relative(path) for path in paths]
+                each.expect_files = [checked(path) for path in each.expect_files]
 
         if any(each.expect_files for each in assignments):
             await asyncio.to_thread(check)

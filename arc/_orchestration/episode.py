@@ -87,4 +87,5 @@ def _artifacts(workspace: Workspace, evidence: Evidence, expected: Sequence[str]
         is_wanted = path not in artifacts and (is_output or is_expected)
         if is_wanted and (artifact := workspace.describe(path)):
             artifacts[path] = artifact
-    return list(artifacts.values())
+    # One that had to be renamed is also listed under the name that it was meant to have.
+    return [artifact for name, artifact in artifacts.items() if name == artifact.path]

@@ -175,7 +175,8 @@ class Thread:
         if not assignment.expect_files:
             return []
         written = {*evidence.modified, *evidence.artifacts}
-        written.update(path for episode in self.context_episodes for path in episode.files_modified)
+        for episode in self.context_episodes:
+            written.update(episode.files_modified, (each.path for each in episode.artifacts))
 
         def is_delivered(path: str) -> bool:
             try:

@@ -55,7 +55,7 @@ async def test_a_retry_redoes_only_the_failures(make_arc, server, workspace, by)
 
     script = {
         "go": [first, by_id if by == "id" else first, "done"],
-        "Count b": [(Fault.status(400), "ok")],
+        "Count b": [lambda _: "ok" if items(server).count("b") > 1 else Fault.status(400)],
         "Count": ["ok"],
     }
 
