@@ -22,6 +22,7 @@ from arc import Arc
 from arc.testing import ScriptedServer
 
 REPORT = "outputs/quarterly-report.docx"
+BUDGET_USD = 2.00
 PROMPT = (
     "Have sales.xlsx and targets.pdf read. Then use the writing-reports skill to write a one-page "
     "Word report that compares each region's revenue with its target, with a chart and a table. "
@@ -60,7 +61,7 @@ def make_inputs(folder: Path) -> None:
 
 
 async def write_report(folder: Path, **settings: Any) -> int:
-    async with Arc(workspace=folder, **settings) as arc:
+    async with Arc(workspace=folder, budget_usd=BUDGET_USD, **settings) as arc:
         print(f"Sandbox: {await arc.sandbox_status()}")
         result = await arc.run(PROMPT)
 
@@ -83,7 +84,7 @@ def main() -> int:
     make_inputs(folder)
 
     if os.environ.get("ANTHROPIC_API_KEY"):
-        print("Real model: this run is billed to ANTHROPIC_API_KEY.")
+        print(f"Real model: this run bills ANTHROPIC_API_KEY at most ${BUDGET_USD:.2f}.")
         # Only commands in a sandbox run without approval, and nobody is here to approve others.
         return asyncio.run(write_report(folder))
     print("Scripted model: set ANTHROPIC_API_KEY to use a real one.")

@@ -69,3 +69,7 @@ class Suspended(BaseException):
     def __init__(self, reason: PauseReason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class UnaffordablePrompt(Suspended):
+    """Much of the budget is left, but too little for a conversation of this size."""

@@ -9,7 +9,7 @@ from typing import Literal, TypedDict
 from langgraph.graph import START, StateGraph
 from pydantic_core import to_json
 
-from arc._core.errors import ContextOverflowError
+from arc._core.errors import ContextOverflowError, UnaffordablePrompt
 from arc._core.events import StepEnd, StepStart
 from arc._core.models import ModelReply, ModelRequest
 from arc._core.transcript import Entry
@@ -62,6 +62,11 @@ async def _ask(state: _State) -> None:
         reply = await _request(agent)
     except ContextOverflowError:
         if not await agent.compactor.compact_after_overflow():
+            raise
+        reply = await _request(agent)
+    except UnaffordablePrompt:
+        # No tail is kept: until the API has counted it anew, it would be reserved by the byte.
+        if not await agent.compactor.compact(0):
             raise
         reply = await _request(agent)
     conversation.record(

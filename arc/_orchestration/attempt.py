@@ -67,8 +67,10 @@ class Attempt:
     async def _work(self, orchestrator: Orchestrator) -> None:
         session, control = self._running.session, self._running.control
         seconds = self._running.services.settings.deadline
-        if control.budget_usd:
-            self.set_budget(control.budget_usd)
+        if budget_usd := control.budget_usd:
+            control.budget_usd = None  # one that is refused must not block the next resume
+            self.set_budget(budget_usd)
+            control.budget_usd = budget_usd
         control.halt, control.live = None, self
         while control.unsent and not session.transcript.turn.ending:
             self.send(control.unsent.pop(0))
