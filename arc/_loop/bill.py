@@ -22,6 +22,11 @@ from arc._loop.journal import Journal
 Waiting = Callable[[], AbstractContextManager[None]]
 
 
+def known_usd(usage: Usage) -> float:
+    """A budget given in mid-run can meet an unpriced request, which must not blank the count."""
+    return sum(share.cost_usd or 0.0 for share in usage.by_model.values())
+
+
 class Bill:
     """The `Ledger` of the process that owns the task, which can count in memory."""
 
@@ -50,7 +55,7 @@ class Bill:
     async def balance(self) -> Balance:
         assert self.budget_usd is not None
         self._change.clear()
-        return Balance(self.budget_usd, self.usage.cost_usd or 0.0, tuple(self._held.values()))
+        return Balance(self.budget_usd, known_usd(self.usage), tuple(self._held.values()))
 
     async def claim(self, charge: Charge) -> bool:
         self._held[charge.reservation] = charge.tokens.estimated_usd

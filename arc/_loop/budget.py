@@ -1,14 +1,16 @@
 """Sharing a budget between requests: each reserves its worst case, or waits for the room."""
 
 import asyncio
+import shlex
 from dataclasses import dataclass
 from typing import Protocol
 
-from arc._core.errors import Suspended
+from arc._core.errors import Suspended, UnaffordablePrompt
 from arc._core.text import new_id
 from arc._core.usage import Charge, Quote, Reservation
 
-LEAST_TOKENS = 4_096
+_LEAST_TOKENS = 4_096
+_USABLE_SHARE = 0.8
 _ROUNDING_USD = 1e-9  # so that the same charges, added in another order, still fit
 
 
@@ -71,22 +73,24 @@ class Budget:
             if tokens == quote.max_tokens or not balance.held:
                 break
             await self._ledger.changed()
-        least = min(LEAST_TOKENS, quote.max_tokens)
-        if tokens < least:
-            raise self._exhausted(
-                balance, f"its next request could cost {_dollars(quote.usd(least))}"
-            )
-        return tokens
+        least = min(_LEAST_TOKENS, quote.max_tokens)
+        if tokens >= least:
+            return tokens
+        is_early = balance.spent < _USABLE_SHARE * balance.budget
+        is_mostly_prompt = 2 * least * quote.usd_per_token <= balance.room
+        pause = UnaffordablePrompt if is_early and is_mostly_prompt else Suspended
+        why = f"its next request could cost {_dollars(quote.usd(least))}"
+        raise pause("budget", self._explain(balance, why))
 
     async def cut_short(self) -> Suspended:
-        return self._exhausted(await self._ledger.balance(), "its last reply needed more")
+        balance = await self._ledger.balance()
+        return Suspended("budget", self._explain(balance, "its last reply needed more"))
 
-    def _exhausted(self, balance: Balance, why: str) -> Suspended:
-        return Suspended(
-            "budget",
+    def _explain(self, balance: Balance, why: str) -> str:
+        return (
             f"The task has spent {_dollars(balance.spent)} of its {_dollars(balance.budget)} "
             f"budget, and {why}. Continue with a larger total: `arc resume "
-            f"{self._ledger.task_id} --budget USD`, or `resume(task_id, budget_usd=USD)`.",
+            f"{shlex.quote(self._ledger.task_id)} --budget USD`, or `budget_usd=` in Python."
         )
 
 

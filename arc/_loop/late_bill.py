@@ -8,7 +8,7 @@ from arc._core.leases import is_held, task_lease
 from arc._core.models import Meter
 from arc._core.repository import Repository
 from arc._core.usage import Charge, Usage
-from arc._loop.bill import Bill
+from arc._loop.bill import Bill, known_usd
 from arc._loop.budget import Balance
 from arc._loop.journal import Journal
 
@@ -28,7 +28,7 @@ class _LateBill(Bill):
         await self.flush()
         await self.read_budget()
         usage = await self._repository.usage(self.task_id)
-        return Balance(self.budget_usd or 0.0, usage.cost_usd or 0.0)
+        return Balance(self.budget_usd or 0.0, known_usd(usage))
 
     async def claim(self, charge: Charge) -> bool:
         """Writes, then looks. A resume takes the lease, then reads. So one sees the other."""
