@@ -6,16 +6,18 @@ from typing import TYPE_CHECKING
 from arc._cli.task_flags import TaskFlags
 
 if TYPE_CHECKING:
-    from arc import Arc
+    from arc import Arc, Task
 
 _MAX_QUESTIONS_SHOWN = 10
+_LEAST_BUDGET_USD = 1.0  # twice a tiny budget may still not cover one request
 
 
-async def how_to_continue(arc: "Arc", flags: TaskFlags, task_id: str, reason: str | None) -> str:
-    """Flags are not stored with a task, so the command repeats all that were given."""
+async def how_to_continue(arc: "Arc", flags: TaskFlags, task_id: str) -> str:
+    """Most flags are not stored with a task, so the command repeats all that were given."""
     if arc.settings.store == "memory://":
         return "The task cannot be continued, because a memory:// store ends with its process."
-    flags = _with_room(arc, flags, reason)
+    task = await arc.task(task_id)
+    flags, reason = _with_room(arc, flags, task), task.reason
     resume = flags.command_line("resume", task_id)
     waiting = await arc.pending(task_id) if reason in ("approval", "question") else []
     if not waiting:
@@ -32,12 +34,12 @@ async def how_to_continue(arc: "Arc", flags: TaskFlags, task_id: str, reason: st
     return "\n".join(lines)
 
 
-def _with_room(arc: "Arc", flags: TaskFlags, reason: str | None) -> TaskFlags:
+def _with_room(arc: "Arc", flags: TaskFlags, task: "Task") -> TaskFlags:
     """Double the limit that was reached."""
     settings = arc.settings
-    match reason:
-        case "budget" if settings.budget_usd:
-            return replace(flags, budget=2 * settings.budget_usd)
+    match task.reason:
+        case "budget" if task.budget_usd:
+            return replace(flags, budget=max(2 * task.budget_usd, _LEAST_BUDGET_USD))
         case "deadline" if settings.deadline:
             return replace(flags, deadline=2 * settings.deadline)
         case "max_turns":

@@ -67,7 +67,7 @@ async def explain_stop(arc: Arc, flags: TaskFlags, result: RunResult) -> None:
     if result.error:
         note(f"{'Paused' if is_paused else 'Error'}: {result.error}")
     if is_paused:
-        note(await how_to_continue(arc, flags, result.task_id, result.reason))
+        note(await how_to_continue(arc, flags, result.task_id))
 
 
 async def report_interruption(arc: Arc, flags: TaskFlags, task_id: str | None) -> RunResult | None:

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from arc.testing import Fault, Reply, call
+from arc.testing import Fault, call
 
 
 def offered(errors, label):
@@ -70,7 +70,7 @@ def test_the_command_offered_at_a_deadline_allows_longer(cli, server):
 
 
 def test_the_command_offered_at_a_budget_raises_it(cli, server):
-    server.script = {"Go": [Reply("All done.")]}
+    server.script = {"Go": ["All done."]}
     result = cli("run", "Go", "--task", "t", "--budget", "0.001")
     assert (result.exit_code, server.requests) == (3, [])
     assert cli(*offered(result.stderr, "Continue")).stdout == "All done.\n"

@@ -99,6 +99,8 @@ def test_a_command_cannot_hide_part_of_itself_from_the_approver():
         (" Y\n", APPROVAL, "yes"),
         ("always\n", APPROVAL, "always for this task"),
         ("\n", APPROVAL, None),
+        ("o\n", APPROVAL, None),
+        ("O\n", [*APPROVAL, "one at a time"], "one at a time"),
         ("yes but not that\n", APPROVAL, None),
         ("2\n", ["net", "gross"], "gross"),
         ("2\n", ["2", "4"], "2"),

@@ -70,6 +70,6 @@ async def _settle(arc: "Arc", flags: TaskFlags, request_id: str, text: str, as_j
     note(f"Answered: {question.answer}")
     task = await arc.task(question.task_id)
     if task.status == "paused":
-        note(await how_to_continue(arc, flags, task.id, task.reason))
+        note(await how_to_continue(arc, flags, task.id))
     elif task.status == "running":
         note(f"The task {task.id} is running, and goes on by itself.")
