@@ -39,7 +39,8 @@ def draw(report: Report) -> Figure:
             _intervals(axes, report, measure)
         for number, result in enumerate(report.results):
             episodes, memories = zip(*result.growth, strict=True)
-            growth.plot(episodes, memories, color=f"C{number}")
+            dashes = ("-", "--", ":")[number % 3]  # policies of one size would hide each other
+            growth.plot(episodes, memories, dashes, color=f"C{number}")
         growth.set(title="Active memories", xlabel="Episodes replayed")
         growth.legend(growth.lines, [result.label for result in report.results], frameon=False)
         for axes in figure.axes:
