@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 from arc._core.errors import ConfigError
 from arc._core.settings import Settings, load_settings
 from arc._facade.blocking import run_blocking
-from arc._models.gateway import Gateway
 from arc._tools.secrets import Masker
 from arc.consolidation import policy_named
+from arc.lab._parts import StrictGateway
 from arc.lab._policies import DEFAULT, Choices, labelled
 from arc.lab._replay import Outcome, Replay
 from arc.lab._report import Measures, Report, Result
@@ -41,7 +41,7 @@ async def compare(
     for name in settings.keys() & {"store", "scope", "policy", "recall_tokens"}:
         raise ConfigError(f"The lab sets {name} itself, so it cannot be given.")
     loaded = load_settings({**fixed, **settings, "recall_tokens": tokens})
-    models, mask = Gateway(loaded), Masker.for_settings(loaded).mask
+    models, mask = StrictGateway(loaded), Masker.for_settings(loaded).mask
     try:
         if type(policy_named("model")) in map(type, chosen.values()):
             models.check_credentials()

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from arc._core.errors import ModelError, Suspended
 from arc._core.memory import SearchIndex
-from arc._core.models import Meter, ModelChoice, ModelReply, ModelRequest, Models, TextListener
+from arc._core.models import Meter, ModelReply, ModelRequest, TextListener
 from arc._core.records import Hit, HitKind
+from arc._models.gateway import Gateway
 
 
 @dataclass(frozen=True)
@@ -28,19 +29,13 @@ class IndexView:
         await self.index.close()
 
 
-@dataclass(frozen=True)
-class NoFallback:
+class StrictGateway(Gateway):
     """Fails when credit runs out, so that the rules' work is not scored as a model's."""
-
-    models: Models
-
-    def resolve(self, name: str) -> ModelChoice:
-        return self.models.resolve(name)
 
     async def ask(
         self, request: ModelRequest, meter: Meter, on_text: TextListener | None = None
     ) -> ModelReply:
         try:
-            return await self.models.ask(request, meter, on_text)
+            return await super().ask(request, meter, on_text)
         except Suspended as suspension:
             raise ModelError(str(suspension)) from None

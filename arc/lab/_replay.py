@@ -14,7 +14,7 @@ from arc._core.settings import Settings
 from arc._core.text import CHARS_PER_TOKEN
 from arc._core.usage import Charge, Usage
 from arc.consolidation import Policy, ScopeMemory
-from arc.lab._parts import IndexView, NoFallback
+from arc.lab._parts import IndexView
 from arc.lab._scoring import Note, Score, score
 from arc.lab._stream import Question, Stream
 from arc.stores import MemoryStore, open_index
@@ -123,7 +123,7 @@ class Replay:
                 IndexView(self._index),
                 self._mask,
                 policy=self._policy,
-                models=NoFallback(self._models),
+                models=self._models,
                 billing=self._billing,
                 max_memories=self._settings.max_memories,
             )
