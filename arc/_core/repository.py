@@ -131,12 +131,15 @@ class Repository:
             episode_id=episode_id, messages=messages, created_at=opening["at"], ttl=opening["ttl"]
         )
 
-    def put_trace(self, trace: EpisodeTrace) -> list[Write]:
-        """The writes that store a trace made elsewhere."""
+    def put_trace(self, trace: EpisodeTrace, task: Task | None = None) -> list[Write]:
+        """The writes that store a trace made elsewhere. Its `ttl` starts when its `task` ends."""
         log, at = thread_log(trace.episode_id), trace.created_at.timestamp()
         entry = {"type": "history", "at": at, "ttl": trace.ttl, "messages": trace.messages}
         writes: list[Write] = [DropLog(log), Append(log, to_json(entry))]
-        return writes if trace.ttl is None else [*writes, ExpireLog(log, at + trace.ttl)]
+        if trace.ttl is None or (task and task.status in ("running", "paused")):
+            return writes
+        ended = max(at, task.updated_at.timestamp()) if task else at
+        return [*writes, ExpireLog(log, ended + trace.ttl)]
 
     async def evict_traces(self, before: datetime | None = None) -> int:
         """Remove traces past their `ttl` and, if asked, those of episodes older than `before`.
