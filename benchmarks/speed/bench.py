@@ -36,6 +36,7 @@ class Contestant:
 
 CONTESTANTS = {
     "arc": Contestant("Arc", "with_arc", "Thread"),
+    "arc-for-each": Contestant("Arc, for_each", "with_arc", "for_each"),
     "sdk": Contestant("Bare SDK", "with_sdk", "delegate"),
     "pydantic-ai": Contestant("Pydantic AI", "with_pydantic_ai", "delegate", is_peer=True),
     "deep-agents": Contestant("Deep Agents", "with_deep_agents", "task", is_peer=True),
@@ -75,13 +76,18 @@ class Bench:
     settings: dict[str, Any] = field(default_factory=dict)
     profile: Path | None = None  # A .prof is written by cProfile, and an .svg by py-spy.
 
+    def probe(self, name: str, **arguments: object) -> Sample:
+        """What a function in probes.py returns."""
+        given = json.dumps({"settings": self.settings, **arguments})
+        return json.loads(execute([sys.executable, HERE / "probes.py", name, given]))
+
     def run(
         self, name: str, plan: Plan, *, warm_up: bool = True, seed: Path | None = None
     ) -> Sample:
         """One verified run. `seed` is a folder that the contestant's own starts as a copy of."""
         contestant = CONTESTANTS[name]
         # Arc's tools are always in a thread, so it pays for a parent's two requests in every row.
-        if plan.handout != "for_each" and (plan.handout or name == "arc"):
+        if plan.handout or contestant.module == "with_arc":
             plan = replace(plan, handout=contestant.handout)
         command = [self.peer_python if contestant.is_peer else sys.executable, HERE / "worker.py"]
         by_cprofile = self.profile and self.profile.suffix == ".prof"

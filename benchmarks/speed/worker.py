@@ -22,6 +22,10 @@ def cpu_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
+def file_sizes(folder: Path) -> dict[str, int]:
+    return {str(f.relative_to(folder)): f.stat().st_size for f in folder.rglob("*") if f.is_file()}
+
+
 @contextlib.contextmanager
 def profiled(path: str | None) -> Iterator[None]:
     if path is None:
@@ -72,7 +76,6 @@ async def measure(job: dict[str, Any]) -> dict[str, Any]:
     served = control(port)
     verify(plan, answer, pages, served)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    files = {str(f.relative_to(folder)): f.stat().st_size for f in folder.rglob("*") if f.is_file()}
     return served | {
         "tool_calls": len(pages.calls),
         "cpu": cpu,
@@ -80,7 +83,7 @@ async def measure(job: dict[str, Any]) -> dict[str, Any]:
         "close": closed - answered,
         "server_cpu": server_cpu,
         "peak_mb": peak * (1 if sys.platform == "darwin" else 1024) / 1e6,
-        "files": files,
+        "files": file_sizes(folder),
     }
 
 
