@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol
 
 from pydantic_core import to_json
 
@@ -90,7 +90,6 @@ class Meter(Protocol):
     def charge(self, charge: Charge) -> None: ...
 
 
-@runtime_checkable
 class TaskMeter(Meter, Protocol):
     """A task's bill, which may have a budget."""
 

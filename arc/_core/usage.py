@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt
 
 
 class Price(BaseModel):
@@ -109,9 +109,9 @@ class Reservation:
 class Usage(Tokens):
     """A total, and the same total broken down three ways."""
 
-    by_model: dict[str, Tokens] = {}
-    by_tier: dict[str, Tokens] = {}
-    by_thread: dict[str, Tokens] = {}
+    by_model: dict[str, Tokens] = Field(default_factory=dict)
+    by_tier: dict[str, Tokens] = Field(default_factory=dict)
+    by_thread: dict[str, Tokens] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, charges: Iterable[Charge]) -> "Usage":

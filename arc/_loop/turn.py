@@ -1,7 +1,7 @@
 """The turn loop: ask the model, run its tools, repeat until a final reply is accepted.
 
-Where to go next is read off the transcript, so a resumed turn enters the graph wherever its
-journal left off. That is why the graph has no checkpointer.
+Where to go next is read off the transcript, so a resumed turn carries on wherever its journal
+left off. That is why the graph has no checkpointer.
 """
 
 from typing import Literal, TypedDict
@@ -16,6 +16,7 @@ from arc._core.transcript import Entry
 from arc._loop.agent import Agent
 
 MAX_CUT_OFFS = 3
+_GOES_ON = ("", "tool_use", "pause_turn")
 
 
 class _State(TypedDict):
@@ -34,19 +35,24 @@ async def take_turn(agent: Agent) -> Entry:
     return transcript.turn.ending
 
 
-async def _next(state: _State) -> Literal["ask", "act", "conclude", "__end__"]:
-    transcript = state["agent"].conversation.transcript
-    if transcript.turn.ending:
-        return "__end__"
-    if transcript.open_calls:
-        return "act"
-    if transcript.turn.finish or transcript.turn.stop_reason not in ("", "tool_use", "pause_turn"):
-        return "conclude"
-    return "ask"
-
-
-async def _ask(state: _State) -> None:
+async def _work(state: _State) -> None:
+    """Ask and act until there is a final reply. One node, as a superstep costs more than a step."""
     agent = state["agent"]
+    transcript = agent.conversation.transcript
+    while not transcript.turn.ending:
+        if transcript.open_calls:
+            await _act(agent)
+        elif transcript.turn.finish or transcript.turn.stop_reason not in _GOES_ON:
+            return
+        else:
+            await _ask(agent)
+
+
+async def _after_concluding(state: _State) -> Literal["work", "__end__"]:
+    return "__end__" if state["agent"].conversation.transcript.turn.ending else "work"
+
+
+async def _ask(agent: Agent) -> None:
     conversation, turn = agent.conversation, agent.conversation.transcript.turn
     step = turn.steps + 1
     if step > agent.max_steps:
@@ -102,16 +108,18 @@ async def _request(agent: Agent) -> ModelReply:
     return reply
 
 
-async def _act(state: _State) -> None:
-    agent = state["agent"]
+async def _act(agent: Agent) -> None:
     await agent.tools.run_open_calls()
     if not agent.conversation.transcript.turn.finish:
         agent.guards.inspect(agent.conversation)
 
 
 async def _conclude(state: _State) -> None:
+    """End the turn, or send the model back."""
     agent = state["agent"]
     conversation, turn = agent.conversation, agent.conversation.transcript.turn
+    if turn.ending:
+        return
     if turn.finish:
         output = turn.finish["finish"]
         text = output if isinstance(output, str) else to_json(output).decode()
@@ -143,8 +151,12 @@ def _warn_near_a_limit(agent: Agent, step: int) -> None:
         agent.conversation.notify("low_on_time", f"Your time is nearly up. {agent.last_call}")
 
 
-_builder = StateGraph(_State)
-_builder.add_node("ask", _ask).add_node("act", _act).add_node("conclude", _conclude)
-for _node in (START, "ask", "act", "conclude"):
-    _builder.add_conditional_edges(_node, _next)
-_GRAPH = _builder.compile(checkpointer=False)
+_GRAPH = (
+    StateGraph(_State)
+    .add_node("work", _work)
+    .add_node("conclude", _conclude)
+    .add_edge(START, "work")
+    .add_edge("work", "conclude")
+    .add_conditional_edges("conclude", _after_concluding)
+    .compile(checkpointer=False)
+)

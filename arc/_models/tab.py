@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import cast
 
 from arc._core.models import Meter, ModelChoice, ModelRequest, TaskMeter
 from arc._core.usage import Charge, Reservation, Tokens
@@ -18,7 +19,7 @@ class Tab:
         self.request = request
         self.usage = Tokens()
         self._meter = meter
-        self._task = meter if isinstance(meter, TaskMeter) else None
+        self._task = cast(TaskMeter, meter) if hasattr(meter, "reserve") else None
         self._catalogue = catalogue
 
     def waiting(self) -> AbstractContextManager[None]:
@@ -30,7 +31,7 @@ class Tab:
         reservation = await self._reserve(choice)
         max_tokens = reservation.max_tokens if reservation else self.request.max_tokens
         try:
-            yield replace(self.request, max_tokens=max_tokens)
+            yield replace(self.request, max_tokens=max_tokens) if reservation else self.request
         finally:
             if charge := self._charge(choice, fold, reservation):
                 self.usage.add(charge.tokens)
