@@ -44,7 +44,7 @@ class Arc:
         return self._parts.memory(checked_id("scope", scope) or self.settings.scope).memory
 
     async def run(self, prompt: str | None, **options: Unpack[RunOptions]) -> RunResult:
-        """Do a task. Its failure is in the result; only wrong usage and store faults raise."""
+        """Do a task. Its failure is in the result; wrong usage and an unusable store raise."""
         async with contextlib.aclosing(self.stream(prompt, **options)) as events:
             async for event in events:
                 if isinstance(event, Done):
