@@ -44,6 +44,8 @@ def newer_first(hits: dict[int, Hit], evidence: Evidence, catalog: Catalog) -> N
     Two hits that differ in a word of the query are about different things, and stay as they are.
     """
     numbers = list(hits)[:COMPARED]
+    if len(numbers) < 2:
+        return
     words = {n: set(words_of(hits[n].text[:_COMPARED_CHARS])) for n in numbers}
     groups = [*(postings.numbers for postings in evidence.postings), *evidence.subjects]
     held = [np.isin(numbers, group, kind="table").tolist() for group in groups]

@@ -64,7 +64,7 @@ class Index:
         topic = await self._worker.run(ranker.topic, identity, scope, query)
         cosines = None
         if self._vectors and topic.strip():
-            cosines = await self._vectors.similarities(scope, topic, _NEAREST, (), kinds, wait)
+            cosines = await self._vectors.similarities(scope, topic, _NEAREST, kinds, wait)
         return await self._worker.run(
             ranker.rank, identity, scope, query, topic, cosines or {}, limit, tuple(kinds)
         )

@@ -30,6 +30,9 @@ def test_text_alone_recalls_76_percent_of_the_evidence_in_conversations(data):
     assert min(recall["Arc, text"], recall["Arc, text, mixed search"]) >= 76
 
 
+@pytest.mark.skipif(
+    not os.environ.get("ARC_TEST_SLOW"), reason="It takes two minutes of CPU. Set ARC_TEST_SLOW=1."
+)
 @pytest.mark.timeout(900)
 def test_vectors_raise_recall_in_conversations_to_80_percent(data):
     recall = figures("--data", data, "--only", "locomo")

@@ -191,3 +191,8 @@ async def test_the_words_of_a_deleted_record_leave_the_index_file(sqlite, supers
     await sqlite.commit("s", [memories.remove("a")])
     assert await found_afresh(sqlite, sqlite.folder, "fact") == ["b"]
     assert b"zanzibar" not in (sqlite.folder / "index.db").read_bytes()
+
+
+async def test_a_query_that_matches_only_other_kinds_finds_nothing(store, index):
+    await remember(store, a="The fiscal year starts in April.")
+    assert await found(index, "fiscal year", kinds=["episode"]) == []

@@ -19,14 +19,14 @@ class Vectors(Protocol):
         scope: str,
         query: str,
         limit: int,
-        also: Sequence[Key],
         kinds: Sequence[HitKind],
         wait: bool = True,
     ) -> dict[Key, float] | None:
-        """Cosines for the nearest `limit` records and for `also`. None if vectors are unavailable.
+        """Cosines for the nearest `limit` records. None if vectors are unavailable.
 
         With `wait` it loads and catches up first, though `auto` never waits for a download.
-        Without, `auto` answers only if warm and nearly caught up, and else warms in the background.
+        Without, `auto` answers only if warm and nearly caught up, and else warms in the background,
+        the first time after a delay that outlasts a short run.
         An index that was asked for by name always waits, and raises rather than give None.
         """
 

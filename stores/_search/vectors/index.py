@@ -27,6 +27,8 @@ T = TypeVar("T")
 Similarities = dict[Key, float]
 
 _PATIENCE_SECONDS = 0.5  # the most that a run gives a warm index
+_SHORT_RUN_SECONDS = 10.0
+_POLL_SECONDS = 0.1
 _REST_SECONDS = 60.0  # after a failure
 _CLOSE_SECONDS = 1.0
 _ATTEMPTS = 3
@@ -54,7 +56,6 @@ class VectorIndex:
         scope: str,
         query: str,
         limit: int,
-        also: Sequence[Key],
         kinds: Sequence[HitKind],
         wait: bool = True,
     ) -> Similarities | None:
@@ -66,17 +67,21 @@ class VectorIndex:
 
         async def search() -> Similarities:
             encoder = await self._load(self._required)
-            read = partial(self._mirror.similarities, encoder, scope, query, limit, also, kinds)
+            read = partial(self._mirror.similarities, encoder, scope, query, limit, kinds)
             found = await _persist(read)
             self._warm = True
             return found
+
+        async def search_later() -> Similarities:
+            await self._outlast_a_short_run()
+            return await search()
 
         if self._required:
             return await search()
         if wait:
             return await self._or_none(search)
         ready = self._warm and await self._mirror.is_nearly_caught_up(scope, kinds)
-        return await self._without_waiting(scope, search, ready)
+        return await self._without_waiting(scope, search if self._warm else search_later, ready)
 
     async def check(self) -> None:
         if not self._required:
@@ -121,6 +126,14 @@ class VectorIndex:
             await self._mirror.catch_up(await self._load(wait=False), scope, kind)
         except ConfigError:  # with no embedder, only dropping them all is sure
             await in_own_thread(shelf.drop)
+
+    async def _outlast_a_short_run(self) -> None:
+        """Loading takes seconds of CPU from a run, which may well end before it gains anything."""
+        due = time.monotonic() + _SHORT_RUN_SECONDS
+        require("chromadb")  # what is missing is still said, and fetched, at once
+        await in_own_thread(partial(self._source.find, False))
+        while not self._warm and time.monotonic() < due:  # noqa: ASYNC110 - an Event has one loop
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _load(self, wait: bool) -> "Encoder":
         if self._encoder is None:

@@ -49,11 +49,10 @@ class Mirror:
         scope: str,
         query: str,
         limit: int,
-        also: Sequence[Key],
         kinds: Sequence[HitKind],
     ) -> dict[Key, float]:
         shelves = {kind: await self.catch_up(encoder, scope, kind) for kind in kinds}
-        return await in_own_thread(partial(_read, shelves, encoder, query, limit, also))
+        return await in_own_thread(partial(_read, shelves, encoder, query, limit))
 
     async def catch_up(
         self, encoder: "Encoder", scope: str, kind: HitKind
@@ -97,15 +96,9 @@ def _read(
     encoder: "Encoder",
     query: str,
     limit: int,
-    also: Sequence[Key],
 ) -> dict[Key, float]:
     (vector,) = encoder([query])
     near: dict[Key, float] = {}
     for kind, (shelf, at) in shelves.items() if limit > 0 else ():
         near |= {(kind, id): cosine for id, cosine in shelf.nearest(at, vector, limit).items()}
-    found = dict(heapq.nlargest(limit, near.items(), key=lambda item: item[1]))
-    found |= {key: near[key] for key in also if key in near}
-    for kind, (shelf, at) in shelves.items():
-        if ids := list({key[1] for key in also if key[0] == kind and key not in found}):
-            found |= {(kind, id): cosine for id, cosine in shelf.cosines(at, vector, ids).items()}
-    return found
+    return dict(heapq.nlargest(limit, near.items(), key=lambda item: item[1]))

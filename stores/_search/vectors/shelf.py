@@ -7,7 +7,6 @@ vectors, and records its embedder and the store revision that it has reached.
 import contextlib
 import hashlib
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -90,17 +89,6 @@ class Shelf:
             found = self._still(api, at).query(query, n_results=limit, include=["distances"])
             distances = (found["distances"] or [[]])[0]
             return {id: 1 - far for id, far in zip(found["ids"][0], distances, strict=True)}
-
-        return self._database.run(read)
-
-    def cosines(
-        self, at: Position, query: "NDArray[np.float32]", ids: Sequence[str]
-    ) -> dict[str, float]:
-        def read(api: "ServerAPI") -> dict[str, float]:
-            found: Any = self._still(api, at).get(list(ids), include=["embeddings"])
-            if not found["ids"]:
-                return {}
-            return dict(zip(found["ids"], (found["embeddings"] @ query).tolist(), strict=True))
 
         return self._database.run(read)
 

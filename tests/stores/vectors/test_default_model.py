@@ -81,7 +81,7 @@ async with Arc(index="chroma") as arc:
     store = SQLiteStore(workspace / ".arc")
     assert (store.folder / "vectors.chroma").is_dir()
     vectors = open_vectors(store, store.folder, "chroma", None)
-    by_vector = await vectors.similarities("default", "storage", 200, [], ["memory"])
+    by_vector = await vectors.similarities("default", "storage", 200, ["memory"])
     await vectors.close()
     await store.close()
     assert len(by_text) == 100

@@ -49,7 +49,7 @@ def fact(id, text):
 
 
 async def nearest(vectors, query, limit=1, scope="s", wait=True):
-    found = await vectors.similarities(scope, query, limit, [], KINDS, wait)
+    found = await vectors.similarities(scope, query, limit, KINDS, wait)
     return found and [id for _, id in sorted(found, key=found.get, reverse=True)]
 
 
@@ -123,9 +123,8 @@ async def test_cosines_match_the_store_after_any_changes(anywhere, store):
         raw = words.embed(["w1 w2", *map(text_to_embed, rows)])
         unit = raw / np.linalg.norm(raw, axis=1, keepdims=True)
         truth = dict(zip([("memory", row.id) for row in rows], unit[1:] @ unit[0], strict=True))
-        also = [("memory", id) for id in ids]
-        wanted = sorted(truth, key=truth.get)[-3:] + [key for key in also if key in truth]
-        found = await chance.choice(pair).similarities("s", "w1 w2", 3, also, KINDS)
+        wanted = sorted(truth, key=truth.get)[-3:]
+        found = await chance.choice(pair).similarities("s", "w1 w2", 3, KINDS)
         assert found == pytest.approx({key: truth[key] for key in wanted}, abs=1e-4)
 
 
@@ -136,9 +135,9 @@ async def test_no_scope_store_or_kind_sees_another(anywhere, store):
     vectors = anywhere()
     assert await nearest(anywhere(of=other), "apples", 9) == ["theirs"]
     assert await nearest(vectors, "apples", 9, scope="租户 / 2") == ["tenant"]
-    found = await vectors.similarities("s", "apples", 9, [("memory", "tenant")], KINDS)
+    found = await vectors.similarities("s", "apples", 9, KINDS)
     assert found.keys() == {("memory", "a"), ("memory", "b")}
-    assert await vectors.similarities("s", "apples", 9, [("memory", "a")], ["episode"]) == {}
+    assert await vectors.similarities("s", "apples", 9, ["episode"]) == {}
 
 
 async def test_vectors_of_another_embedder_are_rebuilt_even_under_the_same_name(anywhere):
@@ -162,7 +161,7 @@ async def test_a_record_rewritten_while_it_is_embedded_ends_with_its_new_vector(
     await nearest(quick, "new")
     words.may_run.set()
     await search
-    assert (await quick.similarities("s", "new", 1, [], KINDS))["memory", "c"] > 0.99
+    assert (await quick.similarities("s", "new", 1, KINDS))["memory", "c"] > 0.99
 
 
 async def test_reopening_embeds_nothing_again_and_no_text_is_on_disk(embedded, store):
@@ -262,7 +261,18 @@ async def test_purging_removes_deleted_vectors_with_or_without_an_embedder(
     assert counts() == left
 
 
-async def test_a_run_waits_neither_for_loading_nor_for_a_backlog(embedded, store):
+async def test_a_short_run_loads_nothing_unless_a_search_has(embedded, store):
+    words = Words()
+    vectors = embedded(words, index="auto")
+    assert await nearest(vectors, "whales", wait=False) is None
+    await asyncio.sleep(0.3)
+    assert not words.seen
+    assert await nearest(vectors, "whales") == ["b"]
+    assert await eventually(lambda: nearest(vectors, "whales", wait=False)) == ["b"]
+
+
+async def test_a_run_waits_neither_for_loading_nor_for_a_backlog(embedded, store, monkeypatch):
+    monkeypatch.setattr("arc.stores._search.vectors.index._SHORT_RUN_SECONDS", 0)
     words = Words()
     vectors = embedded(words, index="auto")
     for query, id in [("whales", "b"), ("word7", "m7")]:
