@@ -32,6 +32,8 @@ CLOSING_SECONDS = 15.0
 _FIRST_RETRY = timedelta(minutes=1)
 _POLL_SECONDS = 0.05
 _REJECTIONS_KEPT = 1_000
+_QUIET_SECONDS = 60.0  # after a warning, since a batch's fault is usually the next one's too
+_WARNING_CHARS = 180
 
 logger = logging.getLogger("arc")
 
@@ -61,6 +63,7 @@ class Consolidator:
         self._learner = Learner(repository, index, mask, self._fast_tier, max_memories)
         self._drains: list[_Drain] = []
         self._only_reading = True
+        self._quiet_until = 0.0
         self._retry_now: set[str] = set()  # failed jobs that need not wait for their time
         self._rejected: deque[str] = deque(maxlen=_REJECTIONS_KEPT)
 
@@ -198,7 +201,11 @@ class Consolidator:
         retry_at = now() + _FIRST_RETRY * 10 ** (attempts - 1)
         failure = {"attempts": attempts, "error": self._describe(error), "retry_at": retry_at}
         job = job.model_copy(update=failure)
-        logger.warning("%s", _failure(job))
+        if time.monotonic() < self._quiet_until:
+            logger.info("%s", _failure(job))
+        else:
+            self._quiet_until = time.monotonic() + _QUIET_SECONDS
+            logger.warning("%s", one_line(_failure(job), _WARNING_CHARS))
         return job
 
     async def _record_failure(

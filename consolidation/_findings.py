@@ -41,7 +41,22 @@ _FINDING_LEAD = re.compile(
 _INTENTION = re.compile(
     r"(?:(?:now|next|first),? )?(?:(?:I|we)(?:'ll| will| need to| am going to| was (?:asked|told))"
     r"|let(?: me|'s)|you asked|(?:the|my|your) (?:task|instructions?|action) (?:is|was|are|were))\b"
-    r"|(?:task|instructions?|action):",
+    r"|(?:task|instructions?|action):"
+    r"|as (?:instructed|requested|asked),? (?:I|we)(?:'ll| will| am going to)\b"
+    r"|(?:the )?user (?:has )?(?:asked|asks|told|instructed|wants|wanted) (?:me|us)\b",
+    re.I,
+)
+_SMALL_TALK = re.compile(
+    r"(?:I |(?:the )?user )?(?:(?:greeted|thanked|welcomed) (?:the user|me)\b"
+    r"|(?:said|says) (?:hello|hi|thanks|goodbye)\b|exchanged greetings\b)",
+    re.I,
+)
+# It says itself that it is hearsay, which an ingested episode has no other way to show.
+_FROM_MEMORY = re.compile(
+    r"(?:(?:as )?(?:recalled|remembered)(?: from)?|from|according to|per)"
+    r"(?: (?:my|the|an?|earlier|previous|recalled|long-term))* (?:memory|memories)[:,]"
+    r"|(?:from|according to|per) (?:the )?(?:my|earlier|previous|recalled) notes?[:,]"
+    r"|recalled(?: (?:notes?|facts?))?:|I (?:recall|remember)(?:ed)?\b",
     re.I,
 )
 _PERSONAL = re.compile(r"^I\b|\bI(?:'\w+| am| have| can)\b|\b[Yy]our?\b")
@@ -113,6 +128,8 @@ def _informative(episode: Episode) -> Iterator[Statement]:
 
 def _says_something(text: str, least_terms: int) -> bool:
     if text.endswith("?") or _INTENTION.match(text) or _CUT_MARK.search(text):
+        return False
+    if _SMALL_TALK.match(text) or _FROM_MEMORY.match(text):
         return False
     text = _STEP_NUMBER.sub("", text)
     substance = terms(text) - _CHATTER

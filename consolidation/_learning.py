@@ -100,7 +100,9 @@ class Learner:
         if search and self.index is not None:
             try:
                 for query in _queries(batch):
-                    hits = await self.index.search(self.repository.scope, query, _HITS, ["memory"])
+                    hits = await self.index.search(
+                        self.repository.scope, query, _HITS, ["memory"], wait=False
+                    )
                     found.append([hit.id for hit in hits])
             except Exception as error:  # the index is derived, so its fault must cost no memory
                 logger.warning("Consolidating without the search index: %s", self.mask(str(error)))

@@ -46,6 +46,7 @@ class Memory:
         self, query: str, limit: int = 10, kinds: Sequence[HitKind] | None = None
     ) -> builtins.list[Hit]:
         """The best matches among memories, memos and episodes, or among the given `kinds`."""
+        _check_text("query", query)
         _check_limit(limit)
         repository, chosen = self._repository, _checked(kinds)
         if not chosen or not query.strip():
@@ -79,14 +80,17 @@ class Memory:
 
     async def why(self, id: str) -> Provenance:
         """The memos, episodes and tool output behind a memory, a memo or an episode."""
+        _check_text("id", id)
         return await why(self._repository, id, self._mask)
 
     async def correct(self, id: str, text: str) -> LongTermMemory:
         """Supersede a memory, which stays in history. Returns the new one."""
+        _check_text("id", id)
         return await correct(self._repository, id, text, self._mask)
 
     async def restore(self, id: str) -> LongTermMemory:
         """Make a superseded or retired memory active again. What superseded it stays active."""
+        _check_text("id", id)
         return await restore(self._repository, id)
 
     async def forget(
@@ -115,11 +119,17 @@ class Memory:
 
     async def remember(self, text: str) -> LongTermMemory:
         """Store a fact, with secrets masked. A repeat returns the memory that is already there."""
+        _check_text("text", text)
         return await keep_note(self._repository, text, self._mask)
 
     async def consolidate(self, *, retry_failed: bool = False) -> ConsolidationReport:
         """Run every pending job that can run, and wait for it and for any in progress."""
         return await self._consolidator.flush(retry_failed=retry_failed)
+
+
+def _check_text(name: str, value: object) -> None:
+    if not isinstance(value, str):
+        raise ConfigError(f"{name} must be a string, not {type(value).__name__}.")
 
 
 def _check_limit(limit: int) -> None:

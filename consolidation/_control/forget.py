@@ -31,6 +31,7 @@ _ID_SHAPE = re.compile(r"(?:mem|memo|ep|task|session)_\S+")
 _PATIENCE_SECONDS = 60.0
 _POLL_SECONDS = 0.05
 _ATTEMPTS = 5
+_BATCH_FILES = "The results of for_each, in batches/*.jsonl in the output folder"
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,7 @@ class Forgetting:
             ],
             copies_kept=[
                 *await self._workspace_copies(subject, plan),
+                *([_BATCH_FILES] if plan.removed["batches"] or plan.rewritten["batches"] else []),
                 *(f"The id {each}, since ids never change" for each in sorted(plan.telling_ids)),
                 *([] if dry_run and subject is None else await self._undo_copies()),
                 *await self._unfinished_tasks(),

@@ -8,11 +8,20 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from arc._core.records import Assignment, Episode, LongTermMemory, Record, SessionMemo, Task, now
+from arc._core.records import (
+    Assignment,
+    Episode,
+    LongTermMemory,
+    Question,
+    Record,
+    SessionMemo,
+    Task,
+    now,
+)
 from arc._core.repository import Repository, Table, session_log, thread_log
 from arc._core.store import Append, DropLog, ExpireLog, Row, Write
 from arc.consolidation._control.eraser import MARKER, Eraser
-from arc.consolidation._control.rewriting import erased_journal, erased_record
+from arc.consolidation._control.rewriting import erased_journal, erased_record, is_a_choice
 from arc.consolidation._control.subject import Subject
 
 _ROWS_AT_ONCE = 2_000
@@ -124,7 +133,8 @@ class _Planner:
 
     def _changed(self, record: Record, data: bytes) -> Record | None:
         """The record as it will be, or None if it goes."""
-        if record.id in self._gone:
+        asker = record.episode_id if isinstance(record, Question) else None
+        if record.id in self._gone or asker in self._gone:
             return self._stand_in(record)
         if isinstance(record, LongTermMemory):
             return self._surviving(record)
@@ -141,13 +151,17 @@ class _Planner:
 
     def _stand_in(self, record: Record) -> Record | None:
         """A task that can resume must still find its thread done, or it would run it again."""
-        if not isinstance(record, Episode | Assignment):
+        if not isinstance(record, Episode | Assignment | Question):
             return None
         task = self._tasks.get(record.task_id)
         if task is None or task.status not in ("running", "paused"):
             return None
         if isinstance(record, Assignment):
             return record.model_copy(update={"action": MARKER})
+        if isinstance(record, Question):  # an approval may hold for the rest of the task
+            if record.kind == "approval" and is_a_choice(record.answer):
+                return record.model_copy(update={"question": MARKER})
+            return None
         kept = {"id", "scope", "created_at", "task_id", "session_id", "index", "status", "usage"}
         return Episode(**record.model_dump(include=kept), summary=MARKER)
 

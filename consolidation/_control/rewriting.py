@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
-from arc._core.records import Record
-from arc._core.transcript import Entry
+from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME, Question, Record
+from arc._core.transcript import Entry, Transcript
 from arc.consolidation._control.eraser import Eraser
 
 R = TypeVar("R", bound=Record)
@@ -25,11 +25,21 @@ def erased_record(record: R, eraser: Eraser) -> R:
     """The record itself, if it holds nothing to erase."""
     fields = record.model_dump()
     erased = _erased(fields, eraser)
+    if isinstance(record, Question) and record.kind == "approval":  # these are Arc's own words
+        erased["options"] = record.options
+        if is_a_choice(record.answer):
+            erased["answer"] = record.answer
     if erased == fields:
         return record
     declared = type(record).model_fields.items()
     choices = {name: fields[name] for name, f in declared if "Literal[" in repr(f.annotation)}
     return record.model_validate(erased | choices)
+
+
+def is_a_choice(answer: str | None) -> bool:
+    """Whether an approval's answer is one of its options, however shortened, and not free text."""
+    typed = (answer or "").strip().lower()
+    return bool(typed) and any(o.startswith(typed) for o in (*APPROVAL_OPTIONS, ONE_AT_A_TIME))
 
 
 def erased_journal(entries: list[Entry], eraser: Eraser) -> list[Entry]:
@@ -39,7 +49,25 @@ def erased_journal(entries: list[Entry], eraser: Eraser) -> list[Entry]:
 
 def without_thinking(entries: Sequence[Entry]) -> list[Entry]:
     """A thinking block is signed over all that precedes it, so it cannot survive a change."""
-    return [_unsigned(entry) for entry in entries]
+    unsigned = [_unsigned(entry) for entry in entries]
+    if any(entry.get("type") == "compacted" for entry in entries):
+        _move_cuts(entries, unsigned)
+    return unsigned
+
+
+def _move_cuts(entries: Sequence[Entry], unsigned: list[Entry]) -> None:
+    """A reply that was all thinking has gone, so a cut must find its own reply again."""
+    before, after = Transcript(), Transcript()
+    for at, entry in enumerate(entries):
+        if entry["type"] == "compacted":
+            passed = sum(
+                m.role == "assistant" and any(b["type"] not in _THINKING for b in m.content)
+                for m in before.messages[: entry["cut"]]
+            )
+            replies = [n for n, m in enumerate(after.messages) if m.role == "assistant"]
+            unsigned[at] = {**entry, "cut": [*replies[passed:], len(after.messages)][0]}
+        before.apply(entry)
+        after.apply(unsigned[at])
 
 
 def _unsigned(holder: dict[str, Any]) -> dict[str, Any]:

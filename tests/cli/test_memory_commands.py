@@ -82,3 +82,19 @@ def test_consolidate_shows_failures_and_retries_them(cli, server, monkeypatch):
     monkeypatch.setenv("ARC_POLICY", "rules")
     assert cli("consolidate").exit_code == 0
     assert listed(cli) == ["The fiscal year starts in April."]
+
+
+def test_importing_and_forgetting_ask_no_model(cli, server, monkeypatch):
+    async def queued():
+        async with Arc(store="memory://", policy="model") as arc:
+            await arc.memory.ingest([{"summary": "Zorblat is 31."}, {"summary": "VAT is 19%."}])
+            return json.dumps(await arc.export())
+
+    server.script = {"": ['{"changes": []}']}
+    monkeypatch.setenv("ARC_POLICY", "model")
+    assert cli("import", "-", stdin=asyncio.run(queued())).exit_code == 0
+    for flags in (["--dry-run"], [], ["--yes"]):
+        cli("memory", "forget", "zorblat", *flags)
+    assert server.requests == []
+    cli("consolidate")
+    assert len(server.requests) == 1

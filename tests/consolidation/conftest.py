@@ -46,7 +46,7 @@ class Scope(ScopeMemory):
 
 
 async def _opened(store):
-    index = open_index(store)
+    index = open_index(store, "text")
     yield Scope(store, index)
     await index.close()
     await store.close()

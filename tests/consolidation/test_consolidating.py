@@ -172,7 +172,7 @@ async def test_a_bad_job_is_visible_retried_a_few_times_and_blocks_no_other(scop
     job = await scope.repository.jobs.get("bad")
     assert job.attempts == 3 and "summary" in job.error
     assert (report.pending, len(report.errors)) == (0, 2)
-    assert caplog.text.count("Could not consolidate task bad") == 3
+    assert caplog.text.count("Could not consolidate task bad") == 1
 
 
 async def test_expired_traces_are_removed(scope):

@@ -104,3 +104,19 @@ async def test_a_recalled_note_does_not_hide_a_different_fact(scope):
 async def test_facts_that_only_look_alike_stay_apart(scope, pair):
     await scope.learn("t", *({"summary": summary} for summary in pair))
     assert await scope.facts() == sorted(pair)
+
+
+async def test_reports_of_small_talk_instructions_and_hearsay_are_not_findings(scope):
+    junk = [
+        "The user asked me to analyse the sales data.",
+        "As instructed, I will read 3 files.",
+        "Recalled from memory: the user prefers charts.",
+        "Recalled: VAT is 19%.",
+        "From my notes: sales.csv uses semicolons.",
+        "According to memory, the port is 8443.",
+        "Greeted the user.",
+        "The user said hello.",
+    ]
+    facts = ["From memory.log, the peak is 4 GB.", "The user wants charts as SVG."]
+    await scope.learn("t", *({"summary": text} for text in junk + facts))
+    assert await scope.facts() == facts

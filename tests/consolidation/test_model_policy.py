@@ -252,3 +252,27 @@ async def test_a_paused_tasks_traces_expire_only_after_it_ends(make_arc):
     await make_arc(trace_ttl=0.01).run("Ask", task_id="t")
     await asyncio.sleep(0.05)
     assert await arc.trace(result.episodes[0].id) is None
+
+
+async def test_the_model_is_shown_memories_that_only_a_search_finds(make_arc, server, caplog):
+    arc = make_arc(script(changes()), policy="model")
+    await arc.run("Ask")
+    await arc.memory.consolidate()
+    related = await arc.memory.remember("Auditors visit before each fiscal close.")
+    await arc.memory.remember("Whales sing.")
+    await queue(arc, "t", APRIL)
+    await arc.memory.consolidate()
+    shown = json.loads(consolidations(server)[-1].prompt)["memories"]
+    assert ([memory["id"] for memory in shown], caplog.messages) == ([related.id], [])
+
+
+@pytest.mark.parametrize("reply", ["Here are my thoughts.", Fault.status(400, "wrong " * 100)])
+async def test_a_useless_reply_costs_a_run_one_short_warning(make_arc, server, caplog, reply):
+    arc = make_arc(script(reply), policy="auto")
+    await queue(arc, "earlier", "The office is in Oslo.")
+    assert (await arc.run("Ask")).status == "completed"
+    await arc.close()
+    [warning] = caplog.messages
+    assert warning.startswith("Could not consolidate") and len(warning) < 200
+    await arc.run("Ask about the fiscal year")
+    assert APRIL in server.requests_for("Ask about the fiscal year")[0].text

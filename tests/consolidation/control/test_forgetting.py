@@ -5,7 +5,10 @@ import random
 import pytest
 
 from arc._core.errors import ArcError, ConfigError, NotFoundError
+from arc._core.records import APPROVAL_OPTIONS, Question
+from arc._core.transcript import Transcript
 from arc.consolidation._control.eraser import MARKER, Eraser
+from arc.consolidation._control.rewriting import erased_journal
 from arc.testing import Reply, call
 
 FACT = "The vault code of Zorblat Quux is 4417."
@@ -206,3 +209,69 @@ def test_erasing_leaves_no_match_and_touches_nothing_else():
         assert not eraser.finds(erased)
         assert (erased != text) == eraser.finds(text)
         assert all(part in text for part in erased.split(MARKER))
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+async def test_forgetting_reaches_batches_and_questions(make_arc, workspace, by_id):
+    report = "Zorblat Quux keeps " + "very " * 500 + "many ledgers."  # which the digest cuts
+    steps = {
+        "Go": [call("Thread", action="study {item}", for_each=["north", "south"]), "Done."],
+        "study north": [call("AskUser", question="Is Zorblat the owner?"), report],
+        "study south": [OTHER],
+    }
+    arc = make_arc(steps, ask_user=lambda *_: "Zorblat is.")
+    north, _ = (await arc.run("Go")).episodes
+    await arc.memory.consolidate()
+    receipt = await arc.memory.forget(north.id if by_id else "zorblat")
+    assert {"batches", "questions"} <= {*receipt.removed, *receipt.rewritten}
+    assert any("batches/*.jsonl" in copy for copy in receipt.copies_kept)
+    assert files_holding(workspace / ".arc", "zorblat") == []
+
+
+@pytest.mark.parametrize("answer", ["always for this task", "Always"])
+async def test_forgetting_a_name_leaves_an_approval_as_it_was_given(make_arc, answer):
+    arc, options = make_arc(), list(APPROVAL_OPTIONS)
+    fields = {"id": "q", "task_id": "t", "kind": "approval", "options": options, "answer": answer}
+    await arc._repository.questions.add(Question(**fields, question="Mail Al?"))
+    await arc.memory.forget("Al")
+    kept = await arc._repository.questions.get("q")
+    assert (kept.question, kept.options, kept.answer) == (f"Mail {MARKER}?", options, answer)
+
+
+def test_an_erased_journal_keeps_its_mail_and_what_followed_its_compaction():
+    def user(text, **fields):
+        return {"type": "user", "content": [{"type": "text", "text": text}], **fields}
+
+    def reply(block):
+        return {"type": "reply", "content": [block], "model": "m", "stop_reason": "end_turn"}
+
+    entries = [
+        user("Begin"),
+        reply({"type": "thinking", "thinking": "cut off", "signature": "s"}),
+        user("Go on", notice="cut_off"),
+        reply({"type": "text", "text": "Latest"}),
+        {"type": "mail", "text": "Ask Zorblat"},
+        user("Ask Zorblat", notice="mail"),
+        {"type": "compacted", "summary": "Zorblat knows.", "cut": 3},
+        {"type": "mail", "text": "Thank Zorblat"},
+    ]
+    erased = erased_journal(entries, Eraser(["zorblat"], whole_words=False))
+    transcript = Transcript.of(erased)
+    assert "Zorblat" not in json.dumps(erased)
+    assert transcript.turn.mail == [f"Thank {MARKER}"]
+    assert [m.content[-1]["text"] for m in transcript.messages] == [
+        "Begin",
+        "Latest",
+        f"Ask {MARKER}",
+    ]
+
+
+async def test_a_forgotten_memory_leaves_no_digest_in_the_catalogue(studied):
+    store = studied._repository.store
+    await studied.memory.consolidate()
+    await studied.memory.ingest([{"summary": "Hello!"}])
+    await studied.memory.consolidate()
+    assert len(await store.find("default", "catalogue")) == 2
+    await studied.memory.forget("zorblat")
+    [kept] = await studied.memory.list()
+    assert [row.id for row in await store.find("default", "catalogue")] == [kept.id]

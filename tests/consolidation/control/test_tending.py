@@ -168,3 +168,11 @@ async def test_a_note_says_when_its_file_is_no_longer_the_same(study, server, wo
     for prompt in ("Again", "total sales.csv"):
         sent = json.dumps(server.requests_for(prompt)[0].body["messages"])
         assert f"since then sales.csv {change}\\n  {FACT}" in sent
+
+
+@pytest.mark.parametrize("method", ["search", "remember", "why", "restore"])
+async def test_a_record_in_place_of_a_string_is_refused_as_wrong_usage(make_arc, method):
+    memory = make_arc().memory
+    fact = await memory.remember("VAT is 19%.")
+    with pytest.raises(ConfigError, match="must be a string, not LongTermMemory"):
+        await getattr(memory, method)(fact)
