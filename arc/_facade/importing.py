@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json, to_json
 
 from arc._core.errors import ConfigError
-from arc._core.records import FORMAT_VERSION, EpisodeTrace
+from arc._core.records import FORMAT_VERSION, Episode, EpisodeTrace, Task
 from arc._core.repository import Repository, bill_log, session_log, thread_log
 from arc._core.store import Append, ExpireLog, Write
 from arc._core.text import did_you_mean
@@ -49,7 +49,10 @@ async def import_scope(repository: Repository, data: object, masker: Masker) -> 
     merge = _Merge(repository, await forgotten_ids(repository, ids))
     for name in sorted(export.records, key=lambda name: name == "jobs"):
         await merge.add_records(name, export.records[name])
-    await merge.add_logs(export.logs, export.traces)
+    await merge.add_logs(export.logs)
+    whole = {log.name for log in export.logs}
+    traces = [trace for trace in export.traces if thread_log(trace.episode_id) not in whole]
+    await merge.add_traces(traces, export.records["episodes"])
     await repository.commit(merge.writes)
     return ImportReport(imported=+merge.imported, skipped=+merge.skipped)
 
@@ -62,6 +65,7 @@ class _Merge:
     imported: Counter[str] = field(default_factory=Counter)
     skipped: Counter[str] = field(default_factory=Counter)
     changed_task_ids: set[str] = field(default_factory=set)
+    tasks: dict[str, Task] = field(default_factory=dict)  # those that will be written
 
     async def add_records(self, name: str, records: list[Any]) -> None:
         """A stored record gives way only to a later state of itself."""
@@ -79,12 +83,14 @@ class _Merge:
                     is_wanted = record.id not in self.forgotten
                 put = [table.put(record, row.revision if row else 0)] if is_wanted else []
                 self._add(key_of(name), list(put))
+                if put and name == "tasks":
+                    self.tasks[record.id] = record
                 if put and name in ("tasks", "episodes"):
                     self.changed_task_ids.add(getattr(record, "task_id", record.id))
 
         await asyncio.to_thread(merge)
 
-    async def add_logs(self, logs: list[_Log], traces: list[EpisodeTrace]) -> None:
+    async def add_logs(self, logs: list[_Log]) -> None:
         """A stored log is only ever continued."""
         repository = self.repository
         existing = await repository.store.logs(repository.scope)
@@ -97,11 +103,23 @@ class _Merge:
             if writes and log.expires is not None:
                 writes.append(ExpireLog(log.name, log.expires))
             self._add("logs", writes)
-        whole = {log.name for log in logs}
+
+    async def add_traces(self, traces: list[EpisodeTrace], episodes: list[Episode]) -> None:
+        repository = self.repository
+        existing = await repository.store.logs(repository.scope)
+        stored = await repository.episodes.get_many([trace.episode_id for trace in traces])
+        task_ids = {episode.id: episode.task_id for episode in (*episodes, *stored)}
+        known = await repository.tasks.get_many(list(set(task_ids.values())))
+        tasks = {task.id: task for task in known} | self.tasks
         for trace in traces:
-            if (name := thread_log(trace.episode_id)) not in whole:
-                is_new = name not in existing and name not in gone
-                self._add("traces", repository.put_trace(trace) if is_new else [])
+            task = tasks.get(task_ids.get(trace.episode_id, ""))
+            writes = repository.put_trace(trace, task)
+            if trace.episode_id in self.forgotten:
+                writes = []
+            elif thread_log(trace.episode_id) in existing:  # its task may have ended since
+                has_moved_on = task is not None and task.id in self.tasks
+                writes = [w for w in writes if has_moved_on and isinstance(w, ExpireLog)]
+            self._add("traces", writes)
 
     def _add(self, key: str, writes: list[Write]) -> None:
         self.writes += writes

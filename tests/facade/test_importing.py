@@ -89,3 +89,17 @@ async def test_a_newer_or_broken_export_writes_nothing(source, make_arc, workspa
     with pytest.raises(ConfigError, match=cause):
         await make_arc(store="elsewhere").import_(await exported(source) | damage)
     assert not (workspace / "elsewhere").exists()
+
+
+@pytest.mark.parametrize(
+    ("task", "is_kept"),
+    [({"status": "paused"}, True), ({}, True), ({"updated_at": "2020-01-02T00:00:00Z"}, False)],
+)
+async def test_an_imported_traces_ttl_starts_at_its_tasks_end(source, make_arc, task, is_kept):
+    data, copy = await exported(source), make_arc(store="elsewhere")
+    if task:
+        data["tasks"][0] |= {"updated_at": "2020-01-02T00:00:00Z", **task}
+    data["traces"][0] |= {"created_at": "2020-01-01T00:00:00Z", "ttl": 600}
+    await copy.import_(data)
+    await copy.memory.consolidate()
+    assert bool(await copy.trace(data["traces"][0]["episode_id"])) == is_kept
