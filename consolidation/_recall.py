@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from arc._core.memory import Notes, SearchIndex
@@ -16,10 +17,12 @@ from arc.consolidation._excerpt import excerpt
 from arc.consolidation._fold import masked
 from arc.consolidation._long_term import keep_note
 from arc.consolidation._memo import failure_of
+from arc.consolidation._shared_search import SharedSearch
 from arc.consolidation._wording import fingerprint, terms
 
 KINDS: tuple[HitKind, ...] = ("memory", "memo", "episode")  # in order of preference
 _CANDIDATES = 24
+_THREAD_CANDIDATES = 6
 _SOURCES_SHOWN = 3
 _NOTE_CHARS = 600  # a note may always take this much, or a quarter of the budget
 _LEAST_CHARS = 60
@@ -47,7 +50,11 @@ class _Note:
     file_hashes: Mapping[str, str] = field(default_factory=dict)
     warning: str = ""
 
-    @property
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        return terms(f"{self.text} {self.origin if self.kind == 'episode' else ''}")
+
+    @cached_property
     def header(self) -> str:
         sources = ", ".join(self.source_ids[:_SOURCES_SHOWN])
         if (more := len(self.source_ids) - _SOURCES_SHOWN) > 0:
@@ -55,6 +62,11 @@ class _Note:
         origin = f"from {sources}" if sources else self.origin
         header = one_line(f"- {self.kind} {self.id}, {self.at:%Y-%m-%d}, {origin}", 400)
         return _inert(f"{header}; {self.warning}" if self.warning else header)
+
+
+# A task's threads are mostly shown the same lines.
+_line_terms = lru_cache(maxsize=2_000)(terms)
+_line_fingerprint = lru_cache(maxsize=2_000)(fingerprint)
 
 
 class _Shown:
@@ -65,7 +77,7 @@ class _Shown:
         self._by_source: dict[str, list[frozenset[str]]] = {}
 
     def add(self, note: _Note, lines: Sequence[str]) -> None:
-        said = [terms(line) for line in lines]
+        said = [_line_terms(line) for line in lines]
         for source_id in note.source_ids:
             self._by_source.setdefault(source_id, []).extend(said)
         self._lines.update(_identity(note, line) for line in lines)
@@ -74,7 +86,7 @@ class _Shown:
         drawn = self._by_source.get(note.id, [])
 
         def is_new(line: str) -> bool:
-            words = terms(line)
+            words = _line_terms(line)
             already_drawn = any(words <= said for said in drawn)
             return not already_drawn and _identity(note, line) not in self._lines
 
@@ -96,6 +108,7 @@ class Recall:
         self._index = index
         self._mask = mask
         self._workspace = workspace
+        self._for_threads = SharedSearch(self._search_for_threads)
         self._starts_empty: set[str] = set()  # ids of tasks that no earlier work precedes
 
     async def notes(self, query: str, tokens: int, skip_ids: Sequence[str] = ()) -> Notes:
@@ -113,14 +126,22 @@ class Recall:
         wanted, given, shown = terms(action), {episode.id for episode in context}, _Shown()
         for note in map(_episode_note, context):
             shown.add(replace(note, origin=""), note.text.splitlines())
+        found, sharers = await self._for_threads.ask(action)
         candidates = [
             note
-            for note in await self._candidates(action, _CANDIDATES)
+            for note in found
             if note.task_id != task_id  # only the orchestrator passes results between threads
             and given.isdisjoint([note.id, *note.source_ids])
-            and wanted & terms(f"{note.text} {note.origin if note.kind == 'episode' else ''}")
+            and not wanted.isdisjoint(note.terms)
         ]
-        return await self._worded(candidates, wanted, tokens, set(), shown)
+        if sharers > 1:  # the search ranked them for all the actions together
+            candidates.sort(key=lambda note: -len(wanted & note.terms))
+        return await self._worded(candidates[:_THREAD_CANDIDATES], wanted, tokens, set(), shown)
+
+    async def _search_for_threads(self, actions: Sequence[str]) -> list[_Note]:
+        words = dict.fromkeys(word for action in actions for word in action.split())
+        query = actions[0] if len(actions) == 1 else " ".join(words)
+        return await self._candidates(query, _CANDIDATES + 2 * len(actions))
 
     async def keep(self, text: str, *, task_id: str, session_id: str) -> LongTermMemory:
         memory = await keep_note(
@@ -156,6 +177,8 @@ class Recall:
         budget, room = tokens * CHARS_PER_TOKEN, _room(tokens)
         entries: dict[str, str] = {}
         for note in candidates:
+            if room <= 2 * _LEAST_CHARS:
+                break
             lines = shown.new_lines(note)
             if note.id in skipped:
                 if note.kind == "memory":  # the model has it, so its sources need not repeat it
@@ -163,7 +186,8 @@ class Recall:
                 continue
             if not lines or room - len(note.header) <= _LEAST_CHARS:
                 continue
-            note = replace(note, warning=await self._staleness(note))
+            if warning := await self._staleness(note):
+                note = replace(note, warning=warning)
             space = min(room - len(note.header) - 1, max(budget // 4, _NOTE_CHARS))
             # Indented, so that a note's text cannot pass for another note's header.
             body = [f"  {_inert(line)}" for line in lines]
@@ -252,7 +276,7 @@ def _episode_note(episode: Episode) -> _Note:
 def _identity(note: _Note, line: str) -> str:
     """A line of an episode, such as "42 rows", means something else under another action."""
     own_context = note.origin if note.kind == "episode" else ""
-    return fingerprint(f"{line.strip().removeprefix('- ')} {own_context}")
+    return _line_fingerprint(f"{line.strip().removeprefix('- ')} {own_context}")
 
 
 def _inert(text: str) -> str:

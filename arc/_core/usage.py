@@ -40,18 +40,16 @@ class Tokens(BaseModel):
         return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
 
     def add(self, other: "Tokens") -> None:
-        self.input_tokens += other.input_tokens
-        self.output_tokens += other.output_tokens
-        self.cache_read_tokens += other.cache_read_tokens
-        self.cache_write_tokens += other.cache_write_tokens
-        self.web_searches += other.web_searches
-        self.requests += other.requests
-        self.estimated_requests += other.estimated_requests
-        self.estimated_usd += other.estimated_usd
-        if self.cost_usd is None or other.cost_usd is None:
-            self.cost_usd = None
-        else:
-            self.cost_usd += other.cost_usd
+        # Through the dicts, as pydantic's assignment was a twentieth of a step's cost.
+        ours, theirs = self.__dict__, other.__dict__
+        for name in _AMOUNTS:
+            if theirs[name] is None or ours[name] is None:
+                ours[name] = None
+            else:
+                ours[name] += theirs[name]
+
+
+_AMOUNTS = tuple(Tokens.model_fields)
 
 
 class Charge(BaseModel):

@@ -129,7 +129,7 @@ class ToolPath:
             text = await asyncio.to_thread(self._make_safe, output.text, call["id"])
         if output.is_error:
             extra["is_error"] = True
-        if evidence := context.evidence.model_dump(exclude_defaults=True):
+        if evidence := context.evidence.observed():
             extra["evidence"] = evidence
         with_media = output.media and not output.is_error
         content = [text_block(text), *output.media] if with_media else text
@@ -151,7 +151,7 @@ class ToolPath:
         return self.overflow.cap(self.thread.task_key, name, masked, self.max_output)
 
     def _record_evidence_so_far(self, context: ToolContext) -> None:
-        if evidence := context.evidence.model_dump(exclude_defaults=True):
+        if evidence := context.evidence.observed():
             self.conversation.record("evidence", evidence=evidence)
 
 

@@ -1,6 +1,7 @@
 """One streamed attempt through the Anthropic SDK, which is imported on first use."""
 
 import asyncio
+import functools
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -131,7 +132,7 @@ async def _send_bytes(
     from anthropic import AsyncStream
 
     stream = await client.post(
-        "/v1/messages",
+        _messages_url(client.base_url),
         content=body if len(body) <= _CHUNK_BYTES else _chunks(body),
         options={"headers": {"Content-Length": str(len(body))}},
         cast_to=object,
@@ -141,6 +142,12 @@ async def _send_bytes(
     async with stream:
         async for event in stream:
             receive(event)
+
+
+@functools.lru_cache(maxsize=8)
+def _messages_url(base_url: object) -> str:
+    """Given whole, so that the SDK does not join and parse it twice for each request."""
+    return f"{str(base_url).rstrip('/')}/v1/messages"
 
 
 async def _chunks(body: bytes) -> AsyncIterator[bytes]:

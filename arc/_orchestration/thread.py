@@ -216,4 +216,4 @@ async def _clean_up(conversation: Conversation, context: ThreadContext) -> None:
         except Exception as error:
             evidence = Evidence(warnings=[well_formed(f"Clean-up failed: {error}")])
         if isinstance(evidence, Evidence):
-            conversation.record("evidence", evidence=evidence.model_dump(exclude_defaults=True))
+            conversation.record("evidence", evidence=evidence.observed())
