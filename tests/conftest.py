@@ -1,4 +1,8 @@
 import os
+import shutil
+import socket
+import subprocess
+import time
 
 import pytest
 
@@ -20,6 +24,61 @@ def _no_settings_from_the_environment(monkeypatch):
 def server():
     with ScriptedServer() as scripted:
         yield scripted
+
+
+class RedisServer:
+    """A real redis-server on a loopback port, with its append-only file in `folder`."""
+
+    def __init__(self, folder, options):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.folder = folder
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+        self.options = [option.format(port=self.port) for option in options]
+
+    def start(self):
+        log = self.folder / "log"
+        log.write_text("")
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        command += ["--appendonly", "yes", "--logfile", str(log), *self.options]
+        self.process = subprocess.Popen(command, cwd=self.folder)
+        while "ready to accept connections" not in log.read_text().lower():
+            assert self.process.poll() is None, log.read_text()
+            time.sleep(0.005)
+
+    def stop(self):
+        """As in a crash. `start` brings it back on the same port, with its data."""
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def start_redis(tmp_path_factory, monkeypatch):
+    """Starts Redis servers with extra command-line options, in which {port} is the port."""
+    if not shutil.which("redis-server"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+    monkeypatch.setenv("ARC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    servers = []
+
+    def start(*options):
+        servers.append(RedisServer(tmp_path_factory.mktemp("redis"), options))
+        servers[-1].start()
+        return servers[-1]
+
+    yield start
+    for each in servers:
+        each.stop()
+
+
+@pytest.fixture
+def redis_server(start_redis):
+    return start_redis()
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return redis_server.url
 
 
 @pytest.fixture
