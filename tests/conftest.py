@@ -58,7 +58,10 @@ def start_redis(tmp_path_factory, monkeypatch):
     """Starts Redis servers with extra command-line options, in which {port} is the port."""
     if not shutil.which("redis-server"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
-    monkeypatch.setenv("ARC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+    # A Redis store's search index goes to the user's cache. Downloaded models stay where they are.
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", f"{cache}/huggingface"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     servers = []
 
     def start(*options):
