@@ -4,6 +4,7 @@ from arc._core.errors import ConflictError, LeaseLostError, StoreError
 from arc._core.store import Append, Delete, DropLog, ExpireLog, Lease, Put, Row, Store, Write
 from arc.stores._memory import MemoryStore
 from arc.stores._open import open_index, open_store
+from arc.stores._redis.store import RedisStore
 from arc.stores._sqlite.store import SQLiteStore
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "LeaseLostError",
     "MemoryStore",
     "Put",
+    "RedisStore",
     "Row",
     "SQLiteStore",
     "Store",

@@ -8,12 +8,14 @@ from arc._core.errors import ConfigError
 from arc._core.store import Store
 from arc._core.text import did_you_mean
 from arc.stores._memory import MemoryStore
+from arc.stores._redis.address import SCHEMES
+from arc.stores._redis.store import RedisStore
 from arc.stores._sqlite.store import SQLiteStore
 
 if TYPE_CHECKING:
     from arc.stores._search.index import Index
 
-_CHOICES = "Give a folder, memory://, or a store object."
+_CHOICES = "Give a folder, a redis:// URL, memory://, or a store object."
 _INDEXES = ("auto", "text", "chroma")
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)  # Path() collapses "//"
 
@@ -36,9 +38,7 @@ def open_store(setting: object, workspace: str | Path, sync_writes: bool = False
         return MemoryStore()
     scheme = _SCHEME.match(text)
     if scheme or "://" in text:
-        # The rest of a URL may hold a password.
-        url = f"this {scheme[1]}:// URL" if scheme else "a URL"
-        raise ConfigError(f"The store setting cannot be {url}. {_CHOICES}")
+        return _at_url(text, scheme[1] if scheme else "", sync_writes)
     if not text or "\0" in text or text == ":memory:":
         raise ConfigError(f"The store setting {text!r} is not a folder name. {_CHOICES}")
     try:
@@ -48,6 +48,18 @@ def open_store(setting: object, workspace: str | Path, sync_writes: bool = False
         raise ConfigError(
             f"The store setting {text!r} names an unknown home folder. Give the full path."
         ) from None
+
+
+def _at_url(url: str, scheme: str, sync_writes: bool) -> Store:
+    if scheme.lower() not in SCHEMES:
+        # The rest of a URL may hold a password.
+        given = f"this {scheme}:// URL" if scheme else "a URL"
+        raise ConfigError(f"The store setting cannot be {given}. {_CHOICES}")
+    if sync_writes:
+        raise ConfigError(
+            "sync_writes cannot change Redis. Set appendfsync always on the server instead."
+        )
+    return RedisStore(url)
 
 
 def open_index(store: Store, index: str = "auto", embedder: object = None) -> "Index":

@@ -1,19 +1,34 @@
 import pytest
 
-from arc.stores import MemoryStore, SQLiteStore
+from arc.stores import MemoryStore, RedisStore, SQLiteStore
 
-# A new backend adds one line here: a function from a scratch folder to a store.
+
+def fake_redis(request):
+    from fakeredis import FakeAsyncRedisConnection, FakeServer
+
+    return RedisStore(
+        "redis://fake", connection_class=FakeAsyncRedisConnection, server=FakeServer()
+    )
+
+
+# A new backend adds one line here: a function from pytest's request to a store.
 BACKENDS = {
-    "memory": lambda folder: MemoryStore(),
-    "sqlite": SQLiteStore,
+    "memory": lambda request: MemoryStore(),
+    "sqlite": lambda request: SQLiteStore(request.getfixturevalue("tmp_path") / "store"),
+    "fakeredis": fake_redis,
+    "redis": lambda request: RedisStore(request.getfixturevalue("redis_url")),
 }
 
 
 @pytest.fixture(params=BACKENDS)
-async def store(request, tmp_path):
-    store = BACKENDS[request.param](tmp_path / "store")
-    yield store
-    await store.close()
+def _backend(request):
+    return BACKENDS[request.param](request)
+
+
+@pytest.fixture
+async def store(_backend):
+    yield _backend
+    await _backend.close()
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""The Redis backend. Only making a `RedisStore` imports redis-py."""

@@ -1,0 +1,228 @@
+"""A store that processes on many machines share. The operations themselves are in store.lua."""
+
+import asyncio
+import importlib.util
+import math
+import secrets
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from arc._core.errors import ConfigError, StoreError
+from arc._core.store import Append, Delete, DropLog, ExpireLog, Lease, Put, Row, Write
+from arc.stores._redis.address import normalized
+from arc.stores._refusals import conflict, lease_lost
+
+if TYPE_CHECKING:
+    from arc.stores._redis.client import Client
+
+_PAGE = 1000  # Redis serves nobody else while a script runs
+_NEVER = 1e15  # as in store.lua
+
+_Argument = str | bytes | float
+
+
+class RedisStore:
+    """Keeps everything in the Redis or Valkey database at `url`, under keys `arc-store:*`.
+
+    Operations wait up to `outage_seconds` for a server that stops answering, then raise
+    StoreError. Other `options` go to redis-py's connections, as those in the URL do.
+    """
+
+    def __init__(self, url: str, *, outage_seconds: float = 30.0, **options: Any) -> None:
+        if importlib.util.find_spec("redis") is None:
+            raise ConfigError(
+                "A Redis store needs the redis extra. Run: pip install 'arc-threads[redis]'"
+            )
+        from arc.stores._redis.server import Server
+
+        if not outage_seconds >= 0:
+            raise ConfigError(f"outage_seconds must be 0 or more, not {outage_seconds}.")
+        self.url = normalized(url)
+        self._server = Server(self.url, outage_seconds, options)
+        self._clients: dict[
+            asyncio.AbstractEventLoop, tuple[Client, AsyncGenerator[None, None]]
+        ] = {}
+
+    def __repr__(self) -> str:
+        return f"RedisStore({self._server.name!r})"
+
+    async def identity(self) -> str:
+        return str((await self._read("identity", "")).decode())
+
+    async def scopes(self) -> list[str]:
+        return sorted(scope.decode() for scope in await self._read("scopes", ""))
+
+    async def commit(self, scope: str, writes: Sequence[Write], fence: Lease | None = None) -> None:
+        if not writes and not fence:
+            return
+        writes = tuple(writes)
+        fenced = (fence.scope, fence.name, fence.token) if fence else ("", "", "")
+        adds = any(isinstance(write, Put | Append) for write in writes)
+        has_records = any(isinstance(write, Put | Delete) for write in writes)
+        fields = (field for write in writes for field in self._fields(write))
+        refusal = await self._write("commit", scope, *fenced, int(adds), int(has_records), *fields)
+        if fence and refusal < 0:
+            raise lease_lost(fence)
+        if refusal and isinstance(refused := writes[refusal - 1], Put):
+            raise conflict(refused)
+
+    async def get(self, scope: str, kind: str, ids: Sequence[str]) -> list[Row]:
+        return await self._get(scope, kind, b"", ids)
+
+    async def find(
+        self,
+        scope: str,
+        kind: str,
+        key: tuple[str, str] | None = None,
+        *,
+        limit: int | None = None,
+        reverse: bool = False,
+    ) -> list[Row]:
+        if limit is not None and limit <= 0:
+            return []
+        by = self._listing(key) if key else b""
+        way, last = "ZREVRANGE" if reverse else "ZRANGE", (limit or 0) - 1
+        rows, rest = await self._read("find", scope, kind, by, way, last, _PAGE)
+        return _rows(kind, rows) + await self._get(scope, kind, by, rest)
+
+    async def changes(self, scope: str, kinds: Sequence[str], after: int, limit: int) -> list[Row]:
+        if limit <= 0:
+            return []
+        return [
+            Row(kind.decode(), record_id.decode(), data[0] if data else None, revision)
+            for kind, record_id, revision, *data in await self._read(
+                "changes", scope, after, limit, *set(kinds)
+            )
+        ]
+
+    async def has_lost(self, scope: str, revision: int) -> bool:
+        """Whether the write that had this revision was lost, as in a crash or a failover."""
+        return bool(await self._read("has_lost", scope, revision))
+
+    async def read(self, scope: str, log: str, start: int = 0) -> list[bytes]:
+        return list(await self._read("read", scope, log, max(start, 0)))
+
+    async def logs(self, scope: str) -> dict[str, float | None]:
+        found: dict[str, float] = {}
+        cursor = None
+        while cursor != b"0":
+            cursor, page = await self._read("logs", scope, cursor or 0, _PAGE)
+            found.update(zip(map(bytes.decode, page[::2]), map(float, page[1::2]), strict=True))
+        return {log: at if at < _NEVER else None for log, at in sorted(found.items())}
+
+    async def scrub(self) -> None:
+        """Redis's files are its operator's: `forget` says so in its receipt."""
+
+    async def evict(self, scope: str, now: float) -> int:
+        total, count = 0, _PAGE
+        while count == _PAGE:
+            count = await self._write("evict", scope, min(now, _NEVER - 1), _PAGE)
+            total += count
+        return total
+
+    async def acquire(
+        self, scope: str, name: str, owner: str, ttl: float, replacing: Lease | None = None
+    ) -> Lease | None:
+        token, old = secrets.token_hex(16), replacing.token if replacing else ""
+        is_taken = await self._write("acquire", scope, name, owner, token, min(ttl, _NEVER), old)
+        return Lease(scope, name, owner, token) if is_taken else None
+
+    async def renew(self, lease: Lease, ttl: float) -> bool:
+        term = min(ttl, _NEVER)
+        return bool(await self._write("renew", lease.scope, lease.name, lease.token, term))
+
+    async def release(self, lease: Lease) -> None:
+        await self._write("release", lease.scope, lease.name, lease.token)
+
+    async def holder(self, scope: str, name: str) -> Lease | None:
+        found = await self._read("holder", scope, name)
+        return Lease(scope, name, found[0].decode(), found[1].decode()) if found else None
+
+    async def risks(self) -> list[str]:
+        """The ways in which the server's settings could lose data, each with its remedy."""
+        from arc.stores._redis.health import risks
+
+        return await (await self._client()).ask(risks)
+
+    async def close(self) -> None:
+        """Close this event loop's connections. Another loop's close when that loop ends."""
+        if entry := self._clients.get(asyncio.get_running_loop()):
+            await entry[1].aclose()
+
+    async def _get(self, scope: str, kind: str, by: bytes, ids: Sequence[str | bytes]) -> list[Row]:
+        rows: list[Row] = []
+        for at in range(0, len(ids), _PAGE):
+            rows += _rows(kind, await self._read("get", scope, kind, by, *ids[at : at + _PAGE]))
+        return rows
+
+    async def _read(self, operation: str, *arguments: _Argument) -> Any:
+        return await (await self._client()).read(operation, self._encoded(arguments))
+
+    async def _write(self, operation: str, *arguments: _Argument) -> int:
+        return await (await self._client()).write(operation, self._encoded(arguments))
+
+    async def _client(self) -> "Client":
+        loop = asyncio.get_running_loop()
+        if loop not in self._clients:
+            from arc.stores._redis.client import Client
+
+            client = Client(self._server)
+            lifetime = self._lifetime(loop, client)
+            self._clients[loop] = client, lifetime
+            await anext(lifetime)
+        return self._clients[loop][0]
+
+    async def _lifetime(
+        self, loop: asyncio.AbstractEventLoop, client: "Client"
+    ) -> AsyncGenerator[None, None]:
+        """A generator, because a loop closes those as its last act."""
+        try:
+            yield
+        finally:
+            del self._clients[loop]
+            await client.close()
+
+    def _fields(self, write: Write) -> tuple[_Argument, ...]:
+        match write:
+            case Append(log, entry):
+                return "append", log, entry
+            case Put(kind, record_id, data, keys, order, if_revision):
+                listings = b"".join(map(self._listing, keys.items()))
+                wanted = "" if if_revision is None else if_revision
+                return "put", kind, record_id, data, float(order), listings, wanted
+            case Delete(kind, record_id):
+                return "delete", kind, record_id
+            case DropLog(log):
+                return "drop", log
+            case ExpireLog(log, at):
+                return "expire", log, max(min(float(at), _NEVER), -_NEVER)
+
+    def _listing(self, key: tuple[str, str]) -> bytes:
+        name, value = self._encoded(key)
+        return _part(_part(name) + value)
+
+    def _encoded(self, arguments: Iterable[_Argument]) -> list[bytes]:
+        """Refuses here what would stop the script halfway, or fail a whole batch."""
+        try:
+            return [_bytes(argument) for argument in arguments]
+        except ValueError as error:
+            cause = (
+                "a name or id is not valid Unicode" if isinstance(error, UnicodeError) else error
+            )
+            raise StoreError(f"Cannot use the store at {self._server.name}: {cause}.") from None
+
+
+def _bytes(argument: _Argument) -> bytes:
+    if isinstance(argument, bytes):
+        return argument
+    if isinstance(argument, float) and math.isnan(argument):
+        raise ValueError("an order or a time is not a number")
+    return str(argument).encode()
+
+
+def _part(text: bytes) -> bytes:
+    return b"%d:%b" % (len(text), text)
+
+
+def _rows(kind: str, rows: list[Any]) -> list[Row]:
+    return [Row(kind, record_id.decode(), data, revision) for record_id, data, revision in rows]
