@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import AsyncIterator, Iterator
 
 _NEARLY_OUT = 0.15  # the share of the limit at which the model is told to report
@@ -10,43 +12,53 @@ _NEARLY_OUT = 0.15  # the share of the limit at which the model is told to repor
 class Clock:
     def __init__(self, seconds: float | None) -> None:
         self.seconds = seconds
-        self._timeout: asyncio.Timeout | None = None
+        self._timeout = asyncio.timeout(None)
+        self._due = math.inf
+        self._alarm: asyncio.TimerHandle | None = None
         self._pauses = 0
-        self._left_at_pause: float | None = None
+        self._paused_at = 0.0
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Raises TimeoutError when the time is up."""
-        async with asyncio.timeout(self.seconds) as self._timeout:
-            yield
+        async with self._timeout:
+            self._due = time.monotonic() + (self.seconds or math.inf)
+            self._check()
+            try:
+                yield
+            finally:
+                self._due = math.inf
+                if self._alarm:
+                    self._alarm.cancel()
 
     @property
     def expired(self) -> bool:
-        return self._timeout is not None and self._timeout.expired()
+        return self._timeout.expired()
 
     @property
     def nearly_out(self) -> bool:
-        left = self._left()
-        return left is not None and left < (self.seconds or 0) * _NEARLY_OUT
+        return self._due - time.monotonic() < (self.seconds or 0) * _NEARLY_OUT
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
+        if not self._pauses:
+            self._paused_at = time.monotonic()
         self._pauses += 1
-        if self._pauses == 1:
-            self._left_at_pause = self._left()
-            self._set_left(None)
         try:
             yield
         finally:
             self._pauses -= 1
-            if self._pauses == 0:
-                self._set_left(self._left_at_pause)
+            if not self._pauses:
+                self._due += time.monotonic() - self._paused_at
+                if self._alarm is None:
+                    self._check()
 
-    def _left(self) -> float | None:
-        deadline = self._timeout.when() if self._timeout else None
-        return None if deadline is None else deadline - asyncio.get_running_loop().time()
-
-    def _set_left(self, seconds: float | None) -> None:
-        if self._timeout and not self._timeout.expired():
-            now = asyncio.get_running_loop().time()
-            self._timeout.reschedule(None if seconds is None else now + seconds)
+    def _check(self) -> None:
+        """Every request pauses the clock, so the alarm is moved only when it goes off too soon."""
+        self._alarm, left = None, self._due - time.monotonic()
+        if self._pauses or left == math.inf or self.expired:
+            return
+        if left > 0:
+            self._alarm = asyncio.get_running_loop().call_later(left, self._check)
+        else:
+            self._timeout.reschedule(0)

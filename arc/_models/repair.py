@@ -78,6 +78,8 @@ def _without_nulls(block: Block) -> Block:
 
 def _cleaned(block: Block) -> Block:
     fields = _without_nulls(block)
+    if fields.keys() == {"type", "text"} and isinstance(fields["text"], str):
+        return {**fields, "text": well_formed(fields["text"])}
     if block["type"] not in _ID_PREFIXES:
         return dict(plain_json(fields))
     call: Block = plain_json({**fields, "name": fields.get("name") or "unnamed", "input": {}})

@@ -11,6 +11,7 @@ from arc._core.repository import thread_log
 from arc._core.store import ExpireLog
 from arc._core.text import derived_id
 from arc._core.transcript import Entry
+from arc._orchestration.collector import collecting_less_often
 from arc._orchestration.orchestrator import Orchestrator
 from arc._orchestration.pool import ThreadPool
 from arc._orchestration.running import RunningTask
@@ -93,7 +94,8 @@ class Attempt:
     async def _orchestrate(self, orchestrator: Orchestrator) -> None:
         self._pool.continue_background_threads()
         try:
-            await orchestrator.run()
+            with collecting_less_often(self._running.services.settings.max_concurrency):
+                await orchestrator.run()
         except Suspended as suspension:
             self._running.control.halt = suspension
             await self._pool.settle()

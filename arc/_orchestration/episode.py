@@ -64,6 +64,8 @@ def _observe(
         parent_episode_ids=assignment.context_episode_ids,
         recalled_ids=list(dict.fromkeys(recalled_ids)),
     )
+    if episode.summary and services.settings.compressor == "template":
+        return episode, []  # the template wants only the report, and masking a trace is slow
     history = conversation.transcript.full_history
     return episode, [Message(m.role, masker.mask_json(m.content)) for m in history]
 

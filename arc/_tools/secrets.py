@@ -50,6 +50,8 @@ class Masker:
         return cls([*listed, *filter(_is_distinctive, found)])
 
     def mask(self, text: str) -> str:
+        if len(text) < MIN_LENGTH:
+            return text
         # Bytes keep their offsets when lowered, and are the quickest thing to search.
         data = original = _encode(text)
         lowered = data.lower()
