@@ -141,7 +141,8 @@ class Recall:
     async def _search_for_threads(self, actions: Sequence[str]) -> list[_Note]:
         words = dict.fromkeys(word for action in actions for word in action.split())
         query = actions[0] if len(actions) == 1 else " ".join(words)
-        return await self._candidates(query, _CANDIDATES + 2 * len(actions))
+        # With vectors, each would have to embed the episodes that its siblings have just left.
+        return await self._candidates(query, _CANDIDATES + 2 * len(actions), by_words=True)
 
     async def keep(self, text: str, *, task_id: str, session_id: str) -> LongTermMemory:
         memory = await keep_note(
@@ -213,11 +214,11 @@ class Recall:
             return ""
         return await asyncio.to_thread(staleness, self._workspace, hashes, note.at)
 
-    async def _candidates(self, query: str, limit: int) -> list[_Note]:
+    async def _candidates(self, query: str, limit: int, by_words: bool = False) -> list[_Note]:
         """Read from the store, which knows more than the index: status, sources and history."""
         repository, mask = self._repository, self._mask
         hits = await self._index.search(
-            repository.scope, well_formed(query), limit, KINDS, wait=False
+            repository.scope, well_formed(query), limit, KINDS, wait=False, by_words=by_words
         )
         if not hits:
             return []

@@ -11,9 +11,18 @@ class SearchIndex(Protocol):
     """Derived from one store: each search first catches up with it."""
 
     async def search(
-        self, scope: str, query: str, limit: int, kinds: Sequence[HitKind], wait: bool = True
+        self,
+        scope: str,
+        query: str,
+        limit: int,
+        kinds: Sequence[HitKind],
+        wait: bool = True,
+        by_words: bool = False,
     ) -> list[Hit]:
-        """Without `wait`, as inside a run, it does without parts that are not loaded yet."""
+        """Without `wait`, as inside a run, it does without parts that are not loaded yet.
+
+        `by_words` leaves vectors out, for a search that must not set them catching up.
+        """
 
     async def purge(self, scope: str) -> None:
         """Catch up now, and leave nothing of deleted or rewritten records in the index's files."""

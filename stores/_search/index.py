@@ -53,6 +53,7 @@ class Index:
         limit: int,
         kinds: Sequence[HitKind] = KINDS,
         wait: bool = True,
+        by_words: bool = False,
     ) -> list[Hit]:
         """Without `wait`, it ranks by words alone while the vectors are still loading."""
         # Asking an empty store for its identity would create it.
@@ -63,7 +64,7 @@ class Index:
         query = well_formed(shortened(query))
         topic = await self._worker.run(ranker.topic, identity, scope, query)
         cosines = None
-        if self._vectors and topic.strip():
+        if self._vectors and topic.strip() and not by_words:
             cosines = await self._vectors.similarities(scope, topic, _NEAREST, kinds, wait)
         return await self._worker.run(
             ranker.rank, identity, scope, query, topic, cosines or {}, limit, tuple(kinds)

@@ -29,6 +29,7 @@ Similarities = dict[Key, float]
 _PATIENCE_SECONDS = 0.5  # the most that a run gives a warm index
 _SHORT_RUN_SECONDS = 10.0
 _POLL_SECONDS = 0.1
+_BUSY_SAMPLE_SECONDS = 0.5
 _REST_SECONDS = 60.0  # after a failure
 _CLOSE_SECONDS = 1.0
 _ATTEMPTS = 3
@@ -134,6 +135,8 @@ class VectorIndex:
         await in_own_thread(partial(self._source.find, False))
         while not self._warm and time.monotonic() < due:  # noqa: ASYNC110 - an Event has one loop
             await asyncio.sleep(_POLL_SECONDS)
+        while not self._warm and await _is_busy():
+            pass
 
     async def _load(self, wait: bool) -> "Encoder":
         if self._encoder is None:
@@ -168,6 +171,13 @@ class VectorIndex:
     def _tasks(self) -> list[asyncio.Task[Similarities | None]]:
         loop = asyncio.get_running_loop()
         return [t for t in list(self._background) if t.get_loop() is loop and not t.done()]
+
+
+async def _is_busy() -> bool:
+    """Whether this process is short of CPU, as it is during a wide run."""
+    used = time.process_time()
+    await asyncio.sleep(_BUSY_SAMPLE_SECONDS)
+    return time.process_time() - used > _BUSY_SAMPLE_SECONDS / 4
 
 
 async def _persist(work: Callable[[], Awaitable[T]]) -> T:
