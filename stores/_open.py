@@ -13,6 +13,7 @@ from arc.stores._redis.store import RedisStore
 from arc.stores._sqlite.store import SQLiteStore
 
 if TYPE_CHECKING:
+    from arc.stores._redis.cached_index import CachedIndex
     from arc.stores._search.index import Index
 
 _CHOICES = "Give a folder, a redis:// URL, memory://, or a store object."
@@ -62,11 +63,12 @@ def _at_url(url: str, scheme: str, sync_writes: bool) -> Store:
     return RedisStore(url)
 
 
-def open_index(store: Store, index: str = "auto", embedder: object = None) -> "Index":
-    """A store's search index: in its folder if it has one, otherwise in memory.
+def open_index(store: Store, index: str = "auto", embedder: object = None) -> "Index | CachedIndex":
+    """A store's search index: in its folder, in the user's cache for Redis, or else in memory.
 
     Checks the settings, but loads and creates nothing.
     """
+    from arc.stores._redis.cached_index import CachedIndex
     from arc.stores._search.index import Index
     from arc.stores._search.vectors import open_vectors
 
@@ -78,5 +80,10 @@ def open_index(store: Store, index: str = "auto", embedder: object = None) -> "I
             f"The index setting cannot be {given}. Give auto, text, chroma, or the http:// or "
             f"https:// URL of a Chroma server.{did_you_mean(choice, _INDEXES)}"
         )
-    folder = store.folder if isinstance(store, SQLiteStore) else None
-    return Index(store, folder, open_vectors(store, folder, index, embedder))
+
+    def open_in(folder: Path | None) -> Index:
+        return Index(store, folder, open_vectors(store, folder, index, embedder))
+
+    if isinstance(store, RedisStore):
+        return CachedIndex(store, open_in)
+    return open_in(store.folder if isinstance(store, SQLiteStore) else None)

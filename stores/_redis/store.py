@@ -28,6 +28,13 @@ class RedisStore:
     StoreError. Other `options` go to redis-py's connections, as those in the URL do.
     """
 
+    # For the receipt of `forget`.
+    copies_kept = (
+        "Redis's append-only file and snapshots, until Redis rewrites them (BGREWRITEAOF, BGSAVE)",
+        "The files of Redis's replicas, and all of a replica that is disconnected",
+        "The search indexes of other machines and users, until their next search in this scope",
+    )
+
     def __init__(self, url: str, *, outage_seconds: float = 30.0, **options: Any) -> None:
         if importlib.util.find_spec("redis") is None:
             raise ConfigError(
