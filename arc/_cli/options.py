@@ -13,7 +13,7 @@ Workspace = Annotated[
 ]
 Store = Annotated[
     str | None,
-    Option(metavar="URL", help="A folder, or memory://. Default: .arc in the workspace."),
+    Option(metavar="URL", help="A folder, redis://... or memory://. Default: .arc."),
 ]
 Scope = Annotated[
     str | None, Option(metavar="NAME", help="The user or project that owns the records.")

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from arc import Arc
 
 _SETTING_NAMES = {"concurrency": "max_concurrency", "budget": "budget_usd"}
+_URL_PASSWORD = re.compile(r"(://[^:/@]*:)[^/]+(?=@)|(password=)[^&]+")
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class TaskFlags:
         import shlex
 
         flags = []
-        for name, value in vars(self).items():
+        store = self.store and _URL_PASSWORD.sub(r"\1\2PASSWORD", self.store)
+        for name, value in {**vars(self), "store": store}.items():
             flag = f"--{name.replace('_', '-')}"
             if value is True:
                 flags.append(flag)

@@ -9,6 +9,7 @@ from arc._core.errors import ArcError, ConfigError, Suspended
 from arc._core.leases import holding
 from arc._facade.wiring import Parts
 from arc.sandbox import SandboxBackend
+from arc.stores import RedisStore
 
 
 class Check(BaseModel):
@@ -48,11 +49,13 @@ async def _store(parts: Parts) -> Check:
     try:
         async with holding(repository.store, repository.scope, "doctor"):
             failed = [job for job in await repository.jobs.all() if job.error]
+        warnings = await parts.store.risks() if isinstance(parts.store, RedisStore) else []
     except ArcError as error:
         return Check(name="store", status="failed", detail=str(error))
     if failed:
-        detail = f"Consolidation failed for {len(failed)} task(s): {failed[0].error}"
-        return Check(name="store", status="warning", detail=detail)
+        warnings.append(f"Consolidation failed for {len(failed)} task(s): {failed[0].error}")
+    if warnings:
+        return Check(name="store", status="warning", detail=" ".join(warnings))
     return Check(name="store", status="ok", detail="It can be read and written.")
 
 

@@ -165,4 +165,7 @@ class Run:
         try:
             return await self._interrupted(fault)
         except Exception as error:
+            if fault and self._control.accepted.is_set():  # the store is still away
+                hint = f"The task {self.task_id} can be resumed from its last stored step."
+                return StoreError(f"{fault} {hint}")
             return fault or error

@@ -168,6 +168,7 @@ class Forgetting:
                 *(f"The id {each}, since ids never change" for each in sorted(plan.telling_ids)),
                 *([] if dry_run and subject is None else await self._undo_copies()),
                 *await self._unfinished_tasks(),
+                *getattr(self.repository.store, "copies_kept", ()),
                 "Earlier exports and backups, and what was already sent to a model's provider",
             ],
         )

@@ -10,6 +10,7 @@ from arc._core.store import Store
 from arc._core.text import well_formed
 from arc.stores._search import tables
 from arc.stores._search.documents import KINDS
+from arc.stores._search.history import has_lost
 from arc.stores._search.terms import shortened
 from arc.stores._sqlite.files import DatabaseFile
 from arc.stores._sqlite.worker import Worker
@@ -90,10 +91,13 @@ class Index:
         """Returns the store's identity."""
         identity = await self._store.identity()
         position = await self._worker.run(tables.position, identity, scope)
-        if position and not await self._reaches(scope, position):  # restored from a backup
+        is_ahead = position and not await self._reaches(scope, position)  # as after a restore
+        if is_ahead or await has_lost(self._store, scope, position):
             await self._worker.run(tables.clear, identity)
             position = 0
         while rows := await self._store.changes(scope, KINDS, position, _BATCH):
+            if await has_lost(self._store, scope, position):
+                break  # just now: moving on would hide the loss from the next search
             position = await self._worker.run(tables.absorb, identity, scope, position, rows)
             if len(rows) < _BATCH and position >= rows[-1].revision:
                 break  # without this, a busy writer could keep a search waiting for ever

@@ -11,6 +11,7 @@ from arc._core.records import HitKind
 from arc._core.store import Row, Store
 from arc._core.threads import in_own_thread
 from arc.stores._search import documents
+from arc.stores._search.history import has_lost
 from arc.stores._search.vectors import Key
 from arc.stores._search.vectors.databases import Database
 from arc.stores._search.vectors.shelf import Position, Shelf
@@ -61,11 +62,12 @@ class Mirror:
         turn = self._turns.setdefault((asyncio.get_running_loop(), scope, kind), asyncio.Lock())
         async with turn:
             at = await in_own_thread(partial(shelf.position, encoder))
-            if at.revision and not await self._reaches(scope, kind, at.revision):
+            is_ahead = at.revision and not await self._reaches(scope, kind, at.revision)
+            if is_ahead or await has_lost(self._store, scope, at.revision):
                 await in_own_thread(shelf.drop)  # the store was restored from a backup
                 at = await in_own_thread(partial(shelf.position, encoder))
             rows = await self._store.changes(scope, [kind], at.revision, _BATCH)
-            while rows:
+            while rows and not await has_lost(self._store, scope, at.revision):
                 at = await in_own_thread(partial(_absorb, shelf, encoder, at, rows))
                 later = await self._store.changes(scope, [kind], at.revision, _BATCH)
                 rows = later if _must_go_on(rows, later) else []
