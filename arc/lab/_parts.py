@@ -18,9 +18,15 @@ class IndexView:
     only: Sequence[HitKind] = ()
 
     async def search(
-        self, scope: str, query: str, limit: int, kinds: Sequence[HitKind], wait: bool = True
+        self,
+        scope: str,
+        query: str,
+        limit: int,
+        kinds: Sequence[HitKind],
+        wait: bool = True,
+        by_words: bool = False,
     ) -> list[Hit]:
-        return await self.index.search(scope, query, limit, self.only or kinds)
+        return await self.index.search(scope, query, limit, self.only or kinds, by_words=by_words)
 
     async def purge(self, scope: str) -> None:
         await self.index.purge(scope)
