@@ -38,8 +38,9 @@ class CachedIndex:
         limit: int,
         kinds: Sequence[HitKind] = KINDS,
         wait: bool = True,
+        by_words: bool = False,
     ) -> list[Hit]:
-        return await (await self._opened()).search(scope, query, limit, kinds, wait)
+        return await (await self._opened()).search(scope, query, limit, kinds, wait, by_words)
 
     async def purge(self, scope: str) -> None:
         await (await self._opened()).purge(scope)

@@ -38,7 +38,7 @@ class Client:
         self._batch_number = 0
         self._sender: asyncio.Task[None] | None = None
         self._abandoned: set[asyncio.Future[Any]] = set()
-        self._reads: set[asyncio.Future[None]] = set()
+        self._reads: set[asyncio.Future[Any]] = set()
 
     async def read(self, operation: str, arguments: Sequence[bytes]) -> Any:
         """Run an operation that does no harm if it runs twice."""
@@ -69,7 +69,7 @@ class Client:
     async def close(self) -> None:
         """Finish what has been asked for, then disconnect."""
         try:
-            while busy := [*self._reads, *(w.reply for w in (*self._batch, *self._waiting))]:
+            while busy := self._reads | {w.reply for w in (*self._batch, *self._waiting)}:
                 await asyncio.wait(busy)
         finally:
             await self._redis.aclose()

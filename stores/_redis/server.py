@@ -70,7 +70,8 @@ class Server:
         said = str(error).partition(" script: ")[0].rstrip(". ")
         if password := self._options.get("password"):
             said = said.replace(password, "***")
-        if isinstance(error, exceptions.AuthenticationError):
+        # Before a login, a long command is refused as a protocol error.
+        if isinstance(error, exceptions.AuthenticationError) or "unauthenticated" in said:
             cause = "it refused the user name or password. Check those in the store's URL"
         elif said.startswith("ARCFORMAT"):
             cause = (
