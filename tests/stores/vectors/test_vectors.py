@@ -19,7 +19,7 @@ import pytest
 from arc._core.errors import ConfigError
 from arc._core.records import LongTermMemory
 from arc._core.store import Delete, Put
-from arc.stores import MemoryStore, SQLiteStore
+from arc.stores import MemoryStore, RedisStore, SQLiteStore
 from arc.stores._search.documents import KINDS, text_to_embed
 from arc.stores._search.vectors import open_vectors
 
@@ -126,6 +126,26 @@ async def test_cosines_match_the_store_after_any_changes(anywhere, store):
         wanted = sorted(truth, key=truth.get)[-3:]
         found = await chance.choice(pair).similarities("s", "w1 w2", 3, KINDS)
         assert found == pytest.approx({key: truth[key] for key in wanted}, abs=1e-4)
+
+
+async def test_shared_vectors_follow_a_redis_that_loses_writes(
+    embedded, redis_server, chroma_url, tmp_path
+):
+    stores, words = [RedisStore(redis_server.url) for _ in range(2)], Words()
+    here = embedded(index=chroma_url, of=stores[0])
+    there = embedded(words, index=chroma_url, of=stores[1])
+    await stores[0].commit("s", [fact("a", "red apples")])
+    shutil.copytree(redis_server.folder / "appendonlydir", tmp_path / "earlier")
+    await stores[0].commit("s", [fact("lost", "blue whales")])
+    assert await nearest(here, "whales") == await nearest(there, "whales") == ["lost"]
+    assert not any("apples" in text for text in words.seen)
+    redis_server.stop()
+    shutil.copytree(tmp_path / "earlier", redis_server.folder / "appendonlydir", dirs_exist_ok=True)
+    redis_server.start()
+    await stores[1].commit("s", [fact("b", "green pears"), fact("c", "grey seals")])
+    assert sorted(await nearest(here, "whales", 9)) == ["a", "b", "c"]
+    for each in stores:
+        await each.close()
 
 
 async def test_no_scope_store_or_kind_sees_another(anywhere, store):
