@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from arc._cli.commands import answer, demo, doctor, lab, memory, records, run, undo
+from arc._cli.commands import answer, demo, doctor, lab, memory, records, run, undo, worker
 
 app = typer.Typer(
     add_completion=False,
@@ -26,6 +26,7 @@ for command in (records.tasks, records.show, records.export, demo.demo, doctor.d
     app.command()(command)
 app.command("import")(memory.import_)
 app.command()(memory.consolidate)
+app.command()(worker.worker)
 app.command()(lab.lab)
 app.add_typer(memory.app, name="memory")
 

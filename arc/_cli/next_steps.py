@@ -28,7 +28,7 @@ async def how_to_continue(arc: "Arc", flags: TaskFlags, task_id: str) -> str:
         lines.append(f"{verb} with: {flags.place.command_line('answer', question.id, text)}")
     lines.append(f"Read all that is asked with: {flags.place.command_line('answer')}")
     lines.append(f"Then continue with: {resume}")
-    if all(question.kind == "approval" for question in waiting):
+    if not arc.settings.workers and all(question.kind == "approval" for question in waiting):
         unasked = replace(flags, yes=True).command_line("resume", task_id)
         lines.append(f"Or allow everything with: {unasked}")
     return "\n".join(lines)

@@ -42,6 +42,9 @@ Sandbox = Annotated[
     str | None, Option(metavar="NAME", help="Where commands run: auto, none, bubblewrap or e2b.")
 ]
 Yes = Annotated[bool, Option("--yes", "-y", help="Run shell commands without asking.")]
+Workers = Annotated[
+    bool, Option("--workers", help="Hand threads to `arc worker` processes. Needs a Redis store.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Events = Annotated[bool, Option("--events", help="Print each event as a line of JSON.")]
 

@@ -13,6 +13,7 @@ PauseReason = Literal[
     "question",
     "requested",
     "store",
+    "workers",
 ]
 
 

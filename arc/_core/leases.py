@@ -6,7 +6,9 @@ import functools
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from arc._core.errors import StoreError
@@ -27,17 +29,33 @@ def session_lease(session_id: str) -> str:
     return f"session:{session_id}"
 
 
+@dataclass
+class Tenure:
+    """How long a lease lasts between renewals, and what its holder knows of it."""
+
+    seconds: float
+    renewed_at: float = field(default_factory=time.monotonic)
+    on_lost: Callable[[], None] = lambda: None
+
+    @property
+    def has_lapsed(self) -> bool:
+        return time.monotonic() >= self.renewed_at + self.seconds
+
+
 @contextlib.asynccontextmanager
-async def holding(store: Store, scope: str, name: str) -> AsyncIterator[Lease | None]:
+async def holding(
+    store: Store, scope: str, name: str, tenure: Tenure | None = None
+) -> AsyncIterator[Lease | None]:
     """Hold and renew a lease for the block. Gives None if a live owner has it."""
     owner = f"{this_process()}#{secrets.token_hex(4)}"
+    tenure = tenure or Tenure(LEASE_SECONDS)
     _at_work.add(owner)
     try:
-        lease = await _acquire(store, scope, name, owner)
+        lease = await _acquire(store, scope, name, owner, tenure.seconds)
         if lease is None:
             yield None
             return
-        renewal = asyncio.create_task(_keep_renewing(store, lease))
+        renewal = asyncio.create_task(_keep_renewing(store, lease, tenure))
         try:
             yield lease
         finally:
@@ -48,17 +66,17 @@ async def holding(store: Store, scope: str, name: str) -> AsyncIterator[Lease | 
         _at_work.discard(owner)
 
 
-async def is_held(store: Store, scope: str, name: str) -> bool:
+async def is_held(store: Store, scope: str, name: str, token: str | None = None) -> bool:
     current = await store.holder(scope, name)
-    return current is not None and not _is_gone(current.owner)
+    return current is not None and token in (None, current.token) and not _is_gone(current.owner)
 
 
-async def _acquire(store: Store, scope: str, name: str, owner: str) -> Lease | None:
-    lease = await store.acquire(scope, name, owner, LEASE_SECONDS)
+async def _acquire(store: Store, scope: str, name: str, owner: str, ttl: float) -> Lease | None:
+    lease = await store.acquire(scope, name, owner, ttl)
     if lease is None:
         current = await store.holder(scope, name)
         if current is None or _is_gone(current.owner):
-            lease = await store.acquire(scope, name, owner, LEASE_SECONDS, replacing=current)
+            lease = await store.acquire(scope, name, owner, ttl, replacing=current)
     return lease
 
 
@@ -67,12 +85,14 @@ def _is_gone(owner: str) -> bool:
     return owner not in _at_work if process == this_process() else has_died(process or owner)
 
 
-async def _keep_renewing(store: Store, lease: Lease) -> None:
+async def _keep_renewing(store: Store, lease: Lease, tenure: Tenure) -> None:
     while True:
-        await asyncio.sleep(LEASE_SECONDS / 3)
+        await asyncio.sleep(tenure.seconds / 3)
+        asked_at = time.monotonic()
         with contextlib.suppress(StoreError):
-            if not await store.renew(lease, LEASE_SECONDS):
-                return
+            if not await store.renew(lease, tenure.seconds):
+                return tenure.on_lost()
+            tenure.renewed_at = asked_at
 
 
 def this_process() -> str:

@@ -171,6 +171,7 @@ class Task(Record):
     typed: bool = False  # it was given an `output_type`
     caller: Any = None  # as far as JSON can hold it
     budget_usd: float | None = None
+    on_workers: bool = False  # some attempt has handed threads to workers
     attempt: int = 1  # goes up with each resume
     text: str = ""
     output: Any = None

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
@@ -26,6 +27,9 @@ from arc._core.usage import Price
 CONFIG_FILE = "arc.toml"
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")]
+Tools = Annotated[
+    Sequence[Any], BeforeValidator(lambda v: v.split(",") if isinstance(v, str) else v)
+]
 
 
 class Settings(BaseModel):
@@ -73,6 +77,9 @@ class Settings(BaseModel):
     recall_tokens: NonNegativeInt = 2_000
     trace_ttl: Seconds | None = 30 * 24 * 3600
 
+    workers: bool = False
+    worker_lease: Seconds = 8
+
     sandbox: Any = "auto"
     sandbox_threads: Literal["all", "skills"] = "all"
     sandbox_network: bool = False
@@ -89,8 +96,8 @@ class Settings(BaseModel):
     max_questions: NonNegativeInt = 20
     secrets: list[Annotated[SecretStr, Field(min_length=4)]] = []
     builtin_tools: list[str] | None = None
-    thread_tools: Sequence[Any] = ()
-    orchestrator_tools: Sequence[Any] = ()
+    thread_tools: Tools = ()
+    orchestrator_tools: Tools = ()
     tool_provider: Any = None
     ask_user: Callable[..., Any] | Literal["later"] | None = None
     tell_user: Callable[..., Any] | None = None

@@ -7,7 +7,7 @@ from functools import partial
 from importlib import import_module
 from typing import Any, Self, Unpack
 
-from arc._core.errors import ArcError, NotFoundError
+from arc._core.errors import ArcError, ConfigError, NotFoundError
 from arc._core.events import Done, Event
 from arc._core.records import Episode, EpisodeTrace, Question, RunResult, Task
 from arc._core.settings import load_settings
@@ -80,6 +80,21 @@ class Arc:
     async def resume(self, task_id: str, **options: Unpack[ResumeOptions]) -> RunResult:
         """Carry on with a task that paused or whose process died. Nothing finished is repeated."""
         return await self.run(None, task_id=task_id, **options)
+
+    async def serve(
+        self,
+        *,
+        concurrency: int = 8,
+        grace: float = 20,
+        on_ready: Callable[[str], object] = lambda name: None,
+    ) -> None:
+        """Be a worker until cancelled. Running threads then have `grace` seconds to finish."""
+        if not isinstance(concurrency, int) or concurrency < 1 or not grace >= 0:
+            raise ConfigError(
+                "A worker needs a concurrency of 1 or more, and a grace of 0 or more."
+            )
+        worker = await self._parts.worker()
+        await worker.serve(self._parts.toolset.names_for_threads, concurrency, grace, on_ready)
 
     async def pending(
         self, task_id: str | None = None, *, scope: str | None = None
@@ -178,14 +193,20 @@ class Arc:
         self, request: TaskRequest, scope: str, control: Control, publish: Callable[[Event], None]
     ) -> RunResult:
         services = await self._parts.services(scope)
-        consolidator = self._parts.memory(scope).consolidator
-        consolidator.wake()  # for what an earlier process left pending
+        consolidate: Callable[[], None] = self._parts.memory(scope).consolidator.wake
+        if self.settings.workers:
+            crew = await self._parts.crew()
+            consolidate = partial(
+                crew.consolidate, services.repository, request.task_id, consolidate
+            )
+        else:
+            consolidate()  # for what an earlier process left pending
         # LangGraph takes a second to import, which commands that only read should not pay.
         runner = await asyncio.to_thread(import_module, "arc._orchestration.task")
         try:
             result: RunResult = await runner.run_task(services, request, control, publish)
         finally:
-            consolidator.wake()
+            consolidate()
         return result
 
     def _not_found(self, kind: str, record_id: str) -> NotFoundError:

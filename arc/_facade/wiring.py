@@ -1,7 +1,10 @@
 """From settings to concrete parts."""
 
 import asyncio
+import copy
 import functools
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from arc._core.errors import ConfigError
 from arc._core.repository import Repository
@@ -23,7 +26,12 @@ from arc.consolidation import ByModel, ScopeMemory, by_template
 from arc.consolidation._policies.names import chosen_policy
 from arc.sandbox._bridge.provider import Bridge
 from arc.sandbox._choice import SandboxChoice
-from arc.stores import SQLiteStore, open_index, open_store
+from arc.stores import RedisStore, SQLiteStore, open_index, open_store
+
+if TYPE_CHECKING:
+    from arc._workers.crew import RedisCrew
+    from arc._workers.link import Link
+    from arc._workers.worker import Worker
 
 
 class Parts:
@@ -40,14 +48,15 @@ class Parts:
         self._overflow = Overflow()
         self.undo_copies = UndoCopies(undo_folder(self.store, self._workspace), self._workspace)
         self.writer = Writer(self.undo_copies)
-        local = LocalTools(self._workspace, settings, self.masker, self._overflow, self.writer)
         self.sandbox = SandboxChoice(settings)
-        bridge = Bridge(self.sandbox, local, self._workspace, settings, self.masker)
-        web = WebTools(settings, self.models, self.masker)
-        self._toolset = Toolset(settings, bridge, web.tools)
+        self.toolset = self._make_toolset()
         self._skills = SkillLibrary(settings)
         self._policy = chosen_policy(settings.policy, self._has_credentials)
         self._memories: dict[str, ScopeMemory] = {}
+        self._link: Link | None = None
+        self._crew: RedisCrew | None = None
+        if settings.workers:
+            self._join_workers()
 
     def repository(self, scope: str) -> Repository:
         return Repository(self.store, scope)
@@ -79,16 +88,65 @@ class Parts:
             models=self.models,
             memory=self.memory(scope).recall,
             compress=ByModel(self.models) if self.settings.compressor == "llm" else by_template,
-            toolset=self._toolset,
+            toolset=self.toolset,
             skills=self._skills,
             sandbox=backend.name if backend else None,
             workspace=self._workspace,
             masker=self.masker,
             overflow=self._overflow,
+            crew=self.crew if isinstance(self.store, RedisStore) else None,
         )
+
+    async def crew(self) -> "RedisCrew":
+        if self._crew is None:
+            module = await asyncio.to_thread(import_module, "arc._workers.crew")
+            self._crew = self._crew or module.RedisCrew(self._join_workers(), self.settings)
+        return self._crew
+
+    async def worker(self) -> "Worker":
+        link = self._join_workers()
+        self.models.check_credentials()
+        await self.store.identity()  # its errors say best what is wrong with the server
+        await self.services(self.settings.scope)
+        module = await asyncio.to_thread(import_module, "arc._workers.worker")
+        worker: Worker = module.Worker(
+            link, self.settings, self._services_with, lambda s: self.memory(s).consolidator.wake()
+        )
+        return worker
+
+    async def _services_with(self, scope: str, settings: Settings) -> Services:
+        """For another process's task, with its limits and models."""
+        self.memory(scope)
+        parts = copy.copy(self)
+        parts.settings, parts.models = settings, self.models.with_settings(settings)
+        parts._workspace = Workspace(settings.workspace, settings.output_dir, None)
+        parts.toolset = parts._make_toolset()
+        return await parts.services(scope)
+
+    def _make_toolset(self) -> Toolset:
+        settings = self.settings
+        local = LocalTools(self._workspace, settings, self.masker, self._overflow, self.writer)
+        bridge = Bridge(self.sandbox, local, self._workspace, settings, self.masker)
+        return Toolset(settings, bridge, WebTools(settings, self.models, self.masker).tools)
+
+    def _join_workers(self) -> "Link":
+        if not isinstance(self.store, RedisStore):
+            raise ConfigError(
+                "Workers need a Redis store. Give each process the same one, as in "
+                "--store redis://localhost:6379/0."
+            )
+        if self._link is None:
+            from arc._workers.link import Link
+            from arc._workers.traffic import RedisPeers
+
+            self._link = Link(self.store.url)
+            self.models.share_traffic(RedisPeers(self._link, self.settings.worker_lease))
+        return self._link
 
     async def close(self) -> None:
         try:
+            if self._crew:
+                await self._crew.finish_errands()
             await asyncio.gather(*(each.consolidator.close() for each in self._memories.values()))
             for scope in list(self._memories):
                 await expire_copies(
@@ -96,6 +154,8 @@ class Parts:
                 )
         finally:
             await self.models.close()
+            if self._link:
+                await self._link.close()
             await self.index.close()
             await self.store.close()
 

@@ -36,9 +36,15 @@ class Backoff:
         now = time.monotonic()
         if now >= self._hold.until:  # requests that are refused together count once
             self._holds_in_a_row += 1
-        until = now + self._retry.wait(max(self._holds_in_a_row, 1), retry_after)
-        if until > self._hold.until:
+        self.hold_for(self._retry.wait(max(self._holds_in_a_row, 1), retry_after))
+
+    def hold_for(self, seconds: float) -> None:
+        if (until := time.monotonic() + seconds) > self._hold.until:
             self._hold = _Hold(until)
+
+    @property
+    def seconds_left(self) -> float:
+        return self._hold.until - time.monotonic()
 
     def answered(self) -> None:
         self._holds_in_a_row = 0

@@ -17,7 +17,7 @@ from arc._models.repair import repaired
 from arc._models.retries import RetryPolicy
 from arc._models.tab import Tab
 from arc._models.tiers import Tiers
-from arc._models.traffic import Traffic
+from arc._models.traffic import Peers, Traffic
 
 
 class Gateway:
@@ -34,6 +34,15 @@ class Gateway:
         if tier := next((name for name in self._catalogue.overrides if self._is_tier(name)), None):
             model = self.resolve(tier).model
             raise ConfigError(f"Prices go by model id, so write {model!r} in place of {tier!r}.")
+
+    def share_traffic(self, peers: Peers) -> None:
+        self._traffic.peers = peers
+
+    def with_settings(self, settings: Settings) -> "Gateway":
+        """Other tiers, prices and limits, over this one's connections."""
+        gateway = Gateway(settings, self._provider)
+        gateway._traffic.peers, gateway._stand_ins = self._traffic.peers, self._stand_ins
+        return gateway
 
     def resolve(self, name: str) -> ModelChoice:
         return self._tiers.resolve(name)

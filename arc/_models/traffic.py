@@ -2,6 +2,8 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
 
 from arc._core.errors import ConfigError
 from arc._models.backoff import Backoff
@@ -12,6 +14,17 @@ from arc._models.slots import Slots
 from arc._models.tiers import Tiers
 
 
+class Peers(Protocol):
+    """Other processes that share the limits and the back-off."""
+
+    def slot(self, model: str, limit: int) -> AbstractAsyncContextManager[None]: ...
+
+    async def hold(self, model: str) -> float:
+        """The seconds for which a rate limit that any of them met still holds."""
+
+    async def hold_for(self, model: str, seconds: float) -> None: ...
+
+
 class Traffic:
     def __init__(
         self, max_requests: int | Mapping[str, int] | None, tiers: Tiers, retry: RetryPolicy
@@ -19,20 +32,39 @@ class Traffic:
         self._limit_of_each = max_requests if isinstance(max_requests, int) else None
         self._limits = _by_model(max_requests, tiers) if isinstance(max_requests, Mapping) else {}
         self._retry = retry
+        self.peers: Peers | None = None
         self._lanes: dict[str, tuple[Slots | None, Backoff]] = {}
 
     @contextlib.asynccontextmanager
     async def turn(self, model: str) -> AsyncIterator[None]:
         """Waits for a slot, then for the back-off, which learns from how the block ends."""
         slots, backoff = self._lane(model)
-        async with slots.taken() if slots else contextlib.nullcontext():
-            await backoff.wait()
+        async with (
+            slots.taken() if slots else contextlib.nullcontext(),
+            self._among(self.peers, model, backoff) if self.peers else contextlib.nullcontext(),
+        ):
+            if not self.peers:
+                await backoff.wait()
             try:
                 yield
             except RateLimitError as error:
                 backoff.refused(error.retry_after)
                 raise
             backoff.answered()
+
+    @contextlib.asynccontextmanager
+    async def _among(self, peers: Peers, model: str, backoff: Backoff) -> AsyncIterator[None]:
+        limit = self._limits.get(model, self._limit_of_each)
+        async with peers.slot(model, limit) if limit else contextlib.nullcontext():
+            await backoff.wait()
+            while seconds := await peers.hold(model):
+                backoff.hold_for(seconds)
+                await backoff.wait()
+            try:
+                yield
+            except RateLimitError:
+                await peers.hold_for(model, backoff.seconds_left)
+                raise
 
     def _lane(self, model: str) -> tuple[Slots | None, Backoff]:
         if model not in self._lanes:

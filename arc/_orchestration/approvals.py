@@ -13,6 +13,7 @@ from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME, Question
 from arc._core.text import one_line
 from arc._core.transcript import Transcript
 from arc._orchestration.person import PersonChannel
+from arc._orchestration.questions import Questions
 from arc._tools.context import ToolContext
 from arc._tools.rules import decide
 from arc._tools.tool import Tool
@@ -58,7 +59,7 @@ class Approvals:
         return None
 
     def _always_allowed(self, tool: Tool) -> bool:
-        return any(tool.name in q.tools and _choice(q) == ALWAYS for q in self._answered())
+        return is_always_allowed(self.channel.questions, tool.name)
 
     def _answered(self) -> list[Question]:
         return [q for q in self.channel.questions.asked.values() if q.answer is not None]
@@ -103,6 +104,10 @@ class Approvals:
         )
         answer = await self.channel.ask(question, unanswered, lambda: self._always_allowed(tool))
         return None if answer is None else self.channel.questions.asked[question.id]
+
+
+def is_always_allowed(questions: Questions, tool: str) -> bool:
+    return any(tool in q.tools and _choice(q) == ALWAYS for q in questions.asked.values())
 
 
 def _choice(question: Question) -> str:

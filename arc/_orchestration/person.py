@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from arc._core.errors import Suspended, ToolError
+from arc._core.errors import Suspended
 from arc._core.records import Question
 from arc._core.settings import Settings
 from arc._core.text import derived_id, one_line
@@ -37,12 +37,7 @@ class PersonChannel:
     ) -> str | None:
         """Ask the user and wait. Only for what you cannot find out or safely assume."""
         record = self.question(context, kind="question", question=question, options=options or [])
-        earlier = [q for q in self.questions.asked.values() if q.kind == "question"]
-        if record.id not in self.questions.asked and len(earlier) >= self.settings.max_questions:
-            raise ToolError(
-                f"Not asked: this task has used its {self.settings.max_questions} questions "
-                "(max_questions). Make a reasonable assumption and state it."
-            )
+        self.questions.refuse_past(self.settings.max_questions, record)
         waiting = f"A question is waiting for an answer: {one_line(record.question, 200)}"
         return await self.ask(record, Suspended("question", waiting))
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from arc._core.errors import NotFoundError
 from arc._core.records import Assignment, Batch, Episode
+from arc._core.repository import Repository
 from arc._orchestration.batches import conclude
 from arc._orchestration.episode import leave_episode
 from arc._orchestration.running import RunningTask
@@ -73,12 +74,7 @@ class ThreadPool:
                 self.start(each.id)
 
     async def stored(self, ids: Sequence[str]) -> list[Episode]:
-        """The episodes that exist, in this order. A finished batch counts as one."""
-        repository = self._running.services.repository
-        found = {e.id: e for e in await repository.episodes.get_many(ids)} if ids else {}
-        if others := [each for each in ids if each not in found]:
-            found |= {b.id: b.digest for b in await repository.batches.get_many(others) if b.digest}
-        return [found[each] for each in ids if each in found]
+        return await stored_episodes(self._running.services.repository, ids)
 
     async def cancel(self, episode_id: str) -> None:
         if episode_id not in self:
@@ -147,8 +143,11 @@ class ThreadPool:
         try:
             async with self._slots:
                 running.control.check()
-                parents = await self.stored(assignment.context_episode_ids)
                 size = self._batch_sizes.get(batch_id, 0)
+                if running.elsewhere:
+                    listing = await siblings.listing()
+                    return await running.elsewhere.run(assignment.id, listing, size, warmed)
+                parents = await self.stored(assignment.context_episode_ids)
                 return await Thread(running, assignment, parents, siblings, warmed, size).run()
         finally:
             warmed.set()
@@ -156,6 +155,8 @@ class ThreadPool:
     async def _cancelled(self, assignment: Assignment, why: str) -> Episode:
         """A thread that had got as far as its ending keeps it."""
         running = self._running
+        if running.elsewhere:
+            await running.elsewhere.reclaim(assignment.id)
         await running.journal.flush()
         episode = await running.services.repository.episodes.get(assignment.id)
         if episode is None:
@@ -172,6 +173,14 @@ class ThreadPool:
             siblings = Siblings(self._running.services.workspace, len(transcript.open_calls))
             self._siblings = (transcript.turn.steps, siblings)
         return self._siblings[1]
+
+
+async def stored_episodes(repository: Repository, ids: Sequence[str]) -> list[Episode]:
+    """The episodes that exist, in this order. A finished batch counts as one."""
+    found = {e.id: e for e in await repository.episodes.get_many(ids)} if ids else {}
+    if others := [each for each in ids if each not in found]:
+        found |= {b.id: b.digest for b in await repository.batches.get_many(others) if b.digest}
+    return [found[each] for each in ids if each in found]
 
 
 async def _stop(tasks: Sequence[asyncio.Task[Episode]]) -> None:

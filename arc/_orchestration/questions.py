@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
 
-from arc._core.errors import Suspended
+from arc._core.errors import Suspended, ToolError
 from arc._core.events import InputNeeded
 from arc._core.records import Question
 from arc._core.text import well_formed
@@ -62,6 +62,14 @@ class Questions:
         if question.answer is None:
             self._withdraw(question)
         return question.answer
+
+    def refuse_past(self, limit: int, question: Question) -> None:
+        earlier = [q for q in self.asked.values() if q.kind == "question"]
+        if question.id not in self.asked and len(earlier) >= limit:
+            raise ToolError(
+                f"Not asked: this task has used its {limit} questions (max_questions). Make a "
+                "reasonable assumption and state it."
+            )
 
     def withdraw_unanswered(self, episode_id: str | None) -> None:
         for question in list(self.asked.values()):

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from arc._core.events import Event
@@ -21,6 +22,7 @@ from arc._loop.reporter import Reporter
 from arc._loop.tool_path import ToolPath
 from arc._orchestration.approvals import Approvals
 from arc._orchestration.control import Control
+from arc._orchestration.crew import Elsewhere
 from arc._orchestration.person import PersonChannel
 from arc._orchestration.questions import Questions
 from arc._orchestration.services import Services
@@ -41,6 +43,8 @@ class RunningTask:
     control: Control
     publish: Callable[[Event], None]
     caller: Any = None
+    elsewhere: Elsewhere | None = None
+    tool_slot: Callable[[], AbstractAsyncContextManager[object]] | None = None
 
     @classmethod
     async def open(
@@ -58,25 +62,23 @@ class RunningTask:
         bill.limit_to(task.budget_usd)
         asked = await repository.questions.where("task_id", task.id)
         questions = Questions(asked, journal, control, callback if callable(callback) else None)
-        return cls(services, task, journal, session, bill, questions, control, publish)
-
-    @cached_property
-    def _tool_slots(self) -> asyncio.Semaphore | None:
-        limit = self.services.settings.max_concurrent_tools
-        return asyncio.Semaphore(limit) if limit else None
+        running = cls(services, task, journal, session, bill, questions, control, publish)
+        if limit := services.settings.max_concurrent_tools:
+            slots = asyncio.Semaphore(limit)
+            running.tool_slot = lambda: slots
+        return running
 
     @contextlib.asynccontextmanager
     async def _admit(self, clock: Clock, tool: Tool) -> AsyncIterator[None]:
-        slots = None if tool.name in _ONLY_WAIT else self._tool_slots
-        if slots:
-            with clock.paused():
-                await slots.acquire()
-        try:
+        if self.tool_slot is None or tool.name in _ONLY_WAIT:
             self.control.check()
             yield
-        finally:
-            if slots:
-                slots.release()
+            return
+        async with contextlib.AsyncExitStack() as held:
+            with clock.paused():
+                await held.enter_async_context(self.tool_slot())
+            self.control.check()
+            yield
 
     @contextlib.contextmanager
     def _waiting_to_ask(self, clock: Clock) -> Iterator[None]:

@@ -8,6 +8,7 @@ from arc._core.models import Message, Meter, Models
 from arc._core.records import Episode
 from arc._core.repository import Repository
 from arc._core.settings import Settings
+from arc._orchestration.crew import Crew
 from arc._orchestration.toolset import Toolset
 from arc._skills.library import SkillLibrary
 from arc._tools.local.workspace import Workspace
@@ -30,3 +31,4 @@ class Services:
     workspace: Workspace
     masker: Masker
     overflow: Overflow
+    crew: Callable[[], Awaitable[Crew]] | None = None  # if the store can have workers

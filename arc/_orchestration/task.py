@@ -38,9 +38,16 @@ async def run_task(
         control.accepted.set()
         if task.status in ("running", "paused"):
             async with _turn_in_session(repository, task.session_id):
+                if not services.settings.workers:
+                    await _recall_threads(services, task)
                 running = await RunningTask.open(services, task, lease, control, publish)
                 running.caller = task.caller if request.caller is None else request.caller
-                live_output = await _attempt(running, request)
+                if services.settings.workers and services.crew:
+                    running.task = task.model_copy(update={"on_workers": True})
+                    async with (await services.crew()).working_on(running, lease):
+                        live_output = await _attempt(running, request)
+                else:
+                    live_output = await _attempt(running, request)
                 task = running.task
     result = await result_of(repository, task)
     output = result.output if live_output is None else live_output
@@ -56,6 +63,12 @@ async def _attempt(running: RunningTask, request: TaskRequest) -> Any:
         await orchestrator.begin(request.prompt or "", request.history)
     await Attempt(running, pool).run(orchestrator)
     return orchestrator.output
+
+
+async def _recall_threads(services: Services, task: Task) -> None:
+    """A worker may still be finishing a step for an owner that died."""
+    if task.on_workers and services.crew:
+        await (await services.crew()).recall(services.repository, task.id)
 
 
 async def _new_or_stored(services: Services, request: TaskRequest) -> Task:
@@ -114,6 +127,7 @@ async def _abandon_earlier_turn(running: RunningTask) -> None:
     async with holding(repository.store, repository.scope, task_lease(earlier.id)) as lease:
         if lease is None:
             raise ArcError(f"The session's task {earlier.id} is being continued: try again.")
+        await _recall_threads(running.services, earlier)
         old = await RunningTask.open(running.services, earlier, lease, Control(), lambda _: None)
         why = f"The session went on with {running.task.id}."
         await Attempt(old, await ThreadPool.of(old)).abandon(why)

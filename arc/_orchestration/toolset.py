@@ -9,6 +9,7 @@ from arc._core.permissions import Rule
 from arc._core.settings import Settings
 from arc._core.text import did_you_mean
 from arc._tools.context import ThreadContext, ToolProvider
+from arc._tools.importing import imported
 from arc._tools.tool import Tool, as_tool, call_either
 
 _FOR_BOTH = ("AskUser", "TellUser")
@@ -32,14 +33,17 @@ class Toolset:
             if name not in known:
                 hint = did_you_mean(name, known)
                 raise ConfigError(f"builtin_tools names {name!r}, not one of {list(known)}.{hint}")
-        if not isinstance(settings.tool_provider, ToolProvider | None):
-            raise ConfigError("tool_provider needs a method `tools(thread)` that returns tools.")
+        provider = imported(settings.tool_provider, "tool_provider", settings.workspace)
+        if not isinstance(provider, ToolProvider | None) or isinstance(provider, type):
+            raise ConfigError(
+                "tool_provider needs an object with a method `tools(thread)` that returns tools."
+            )
         self._chosen = {"Thread", *chosen}
         self._builtin_provider = builtin_provider
         self._web = web
-        self._custom_provider = settings.tool_provider
-        self._thread_tools = [as_tool(tool) for tool in settings.thread_tools]
-        self._orchestrator_tools = [as_tool(tool) for tool in settings.orchestrator_tools]
+        self._custom_provider = provider
+        self._thread_tools = _custom_tools(settings, "thread_tools")
+        self._orchestrator_tools = _custom_tools(settings, "orchestrator_tools")
         for builtin, custom in (
             (_FOR_THE_ORCHESTRATOR, self._orchestrator_tools),
             (_FOR_BOTH if self._custom_provider else _FOR_THREADS, self._thread_tools),
@@ -49,6 +53,14 @@ class Toolset:
         if not self._custom_provider:
             custom = self._thread_tools + self._orchestrator_tools
             _refuse_idle_rules(settings, [*known, *(tool.name for tool in custom)])
+
+    @property
+    def names_for_threads(self) -> list[str]:
+        """A provider makes its tools for each thread, so its class stands for them."""
+        provider = self._custom_provider
+        names = self._chosen.intersection(_FOR_BOTH if provider else _FOR_THREADS)
+        names.update([f"the tool_provider {type(provider).__name__}"] if provider else [])
+        return sorted(names.union(tool.name for tool in self._thread_tools))
 
     def offers(self, name: str) -> bool:
         return name in self._chosen
@@ -67,6 +79,10 @@ class Toolset:
 
     def _narrowed(self, tools: Sequence[Tool]) -> list[Tool]:
         return [tool for tool in tools if tool.name in self._chosen]
+
+
+def _custom_tools(settings: Settings, name: str) -> list[Tool]:
+    return [as_tool(imported(tool, name, settings.workspace)) for tool in getattr(settings, name)]
 
 
 def _refuse_idle_rules(settings: Settings, names: Sequence[str]) -> None:
