@@ -1,0 +1,58 @@
+"""Serving other processes' tasks."""
+
+from typing import Annotated
+
+from typer import Option
+
+from arc._cli import options
+from arc._cli.execution import command
+from arc._cli.output import note
+
+_REPEAT_SECONDS = 1.0  # launchers such as `uv run` can deliver one signal twice
+
+
+@command
+async def worker(
+    workspace: options.Workspace = None,
+    store: options.Store = None,
+    concurrency: Annotated[int, Option(metavar="N", min=1, help="Threads at once.")] = 8,
+    grace: Annotated[
+        float,
+        Option(metavar="SECONDS", min=0, help="How long threads may go on after SIGTERM."),
+    ] = 20,
+    sandbox: options.Sandbox = None,
+    yes: options.Yes = False,
+) -> None:
+    """Run threads for tasks that were started with --workers."""
+    import asyncio
+    import contextlib
+    import logging
+    import signal
+
+    permissions = "allow" if yes else None
+    arc = options.open_arc(
+        workspace=workspace, store=store, sandbox=sandbox, permissions=permissions
+    )
+    logging.getLogger("docket").setLevel(logging.CRITICAL)  # Arc reports outages in a line
+    loop, stopped_at = asyncio.get_running_loop(), None
+
+    def ready(name: str) -> None:
+        note(f"Worker {name} is ready for {concurrency} threads in {arc.settings.workspace}.")
+
+    def stop() -> None:
+        nonlocal stopped_at
+        if stopped_at is None:
+            note(f"Draining: threads have {grace:g} s to finish. Signal again to stop at once.")
+        elif loop.time() - stopped_at < _REPEAT_SECONDS:
+            return
+        stopped_at = loop.time()
+        serving.cancel()
+
+    serving = asyncio.create_task(arc.serve(concurrency=concurrency, grace=grace, on_ready=ready))
+    for kind in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(kind, lambda *_: loop.call_soon_threadsafe(stop))
+    try:
+        with contextlib.suppress(asyncio.CancelledError):
+            await serving
+    finally:
+        await arc.close()

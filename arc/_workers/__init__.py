@@ -1,0 +1,1 @@
+"""Running a task's threads in other processes, through Redis."""

@@ -1,0 +1,114 @@
+"""A task's bill, when several processes spend from it.
+
+Each follows the bill's log. A claim is appended together with a rewrite of one small record, which
+holds the budget, and is refused if that record has changed since the balance was read.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+
+from pydantic_core import from_json, to_json
+
+from arc._core.errors import ConflictError, LeaseLostError, Suspended
+from arc._core.leases import is_held
+from arc._core.repository import bill_log
+from arc._core.store import Append, Lease, Put
+from arc._core.usage import Charge, Usage
+from arc._loop.bill import Bill
+from arc._loop.budget import Balance
+from arc._loop.journal import Journal
+
+_KIND = "budget"
+_POLL_SECONDS = 0.05
+_ROLL_CALL_SECONDS = 0.5
+
+_Holder = tuple[str, str]  # the name and token of a lease
+
+
+class SharedBill(Bill):
+    """Claims are fenced by the `owner`'s lease, and block others while `holder` is held."""
+
+    def __init__(
+        self, journal: Journal, task_id: str, usage: Usage, owner: Lease, holder: Lease
+    ) -> None:
+        super().__init__(journal, task_id, usage)
+        self._repository = journal.repository
+        self._owner = owner
+        self._holder = (holder.name, holder.token)
+        self._charges: defaultdict[str, dict[str | int, Charge]] = defaultdict(dict)  # by payer
+        self._spent = 0.0  # reservations included
+        self._in_flight: dict[str, tuple[_Holder, float]] = {}
+        self._position = 0
+        self._reading = asyncio.Lock()
+        self._revision = 0
+        self._limit = 0.0
+        self._next_roll_call = 0.0
+
+    def limit_to(self, budget_usd: float | None) -> None:
+        super().limit_to(budget_usd)
+        if budget_usd is not None:
+            self._journal.stage(Put(_KIND, self.task_id, to_json({"usd": budget_usd})))
+
+    async def balance(self) -> Balance:
+        self._change.clear()
+        await self.flush()
+        (row,) = await self._repository.store.get(self._repository.scope, _KIND, [self.task_id])
+        await self._catch_up()
+        self._revision, self._limit = row.revision, from_json(row.data or b"")["usd"]
+        held = tuple(usd for _, usd in self._in_flight.values())
+        return Balance(self._limit, max(self._spent - sum(held), 0.0), held)
+
+    async def claim(self, charge: Charge) -> bool:
+        unchanged = Put(
+            _KIND, self.task_id, to_json({"usd": self._limit}), if_revision=self._revision
+        )
+        entry = to_json({**charge.model_dump(), "holder": self._holder})
+        try:
+            await self._repository.commit(
+                [unchanged, Append(bill_log(self.task_id), entry)], self._owner
+            )
+        except ConflictError:
+            return False
+        except LeaseLostError:
+            if self._holder[1] == self._owner.token:
+                raise
+            raise Suspended("interrupted", "The task's owner has gone.") from None
+        return True
+
+    async def changed(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_POLL_SECONDS):
+                await self._change.wait()
+        if time.monotonic() >= self._next_roll_call:
+            self._next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
+            for holder in {holder for holder, _ in self._in_flight.values()}:
+                if not await is_held(self._repository.store, self._repository.scope, *holder):
+                    await self._catch_up()  # it may have settled as it left
+                    self._in_flight = {r: h for r, h in self._in_flight.items() if h[0] != holder}
+
+    async def recount(self, payer: str) -> None:
+        """Bring in what a thread that is not running has spent in other processes."""
+        await self.flush()
+        await self._catch_up()
+        counted = Usage.of(self._charges[payer].values()).by_thread
+        self.usage.by_thread.update(counted)
+
+    async def _catch_up(self) -> None:
+        async with self._reading:
+            for entry in await self._repository.entries(bill_log(self.task_id), self._position):
+                self._position += 1
+                self._count(Charge.model_validate(entry), entry.get("holder"))
+
+    def _count(self, charge: Charge, holder: list[str] | None) -> None:
+        charges, key = self._charges[charge.payer], charge.reservation or self._position
+        usd = charge.tokens.cost_usd or 0.0
+        if replaced := charges.get(key):
+            self._spent -= replaced.tokens.cost_usd or 0.0
+        self._spent += usd
+        charges[key] = charge
+        if holder:
+            self._in_flight[str(key)] = ((holder[0], holder[1]), usd)
+        else:
+            self._in_flight.pop(str(key), None)
