@@ -105,6 +105,10 @@ class MemoryStore:
     async def identity(self) -> str:
         return self._identity
 
+    async def scopes(self) -> list[str]:
+        with self._lock:
+            return sorted(name for name, each in self._scopes.items() if each.revision or each.logs)
+
     async def commit(self, scope: str, writes: Sequence[Write], fence: Lease | None = None) -> None:
         with self._lock:
             if fence is not None and not self._holds(fence):

@@ -76,6 +76,9 @@ class Store(Protocol):
     async def identity(self) -> str:
         """A random id given at creation, by which an index knows its own store."""
 
+    async def scopes(self) -> list[str]:
+        """Every scope that holds records or logs, sorted, and perhaps some that once did."""
+
     async def commit(self, scope: str, writes: Sequence[Write], fence: Lease | None = None) -> None:
         """Apply all the writes in order, or none.
 

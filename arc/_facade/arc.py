@@ -19,6 +19,7 @@ from arc._facade.export import export_scope
 from arc._facade.importing import ImportReport, import_scope
 from arc._facade.run import Run
 from arc._facade.undo import Undo, UndoReport
+from arc._facade.whole_store import export_store, import_store, is_whole_store
 from arc._facade.wiring import Parts
 from arc._orchestration.control import Control
 from arc._orchestration.request import TaskRequest
@@ -147,15 +148,25 @@ class Arc:
         episode, parts = await self.episode(episode_id), self._parts
         return await Undo(self._repository, parts.undo_copies, parts.writer, episode, dry_run).run()
 
-    async def export(self, scope: str | None = None) -> dict[str, Any]:
-        """All that a scope holds, with secrets masked, ready for `json.dump`."""
-        repository = self._parts.repository(checked_id("scope", scope) or self.settings.scope)
-        return await export_scope(repository, self._parts.masker)
+    async def export(self, scope: str | None = None, *, all_scopes: bool = False) -> dict[str, Any]:
+        """All that a scope, or the store, holds, with secrets masked, ready for `json.dump`."""
+        parts = self._parts
+        if not all_scopes:
+            return await export_scope(parts.repository(self._scope(scope)), parts.masker)
+        if scope is not None:
+            raise ConfigError("Export either one scope or all scopes, not both.")
+        return await export_store(parts.store, parts.masker)
 
     async def import_(self, data: Mapping[str, Any], scope: str | None = None) -> ImportReport:
-        """Add what `export` gave to a scope, whole or not at all. Safe to repeat."""
-        repository = self._parts.repository(checked_id("scope", scope) or self.settings.scope)
-        return await import_scope(repository, data, self._parts.masker)
+        """Add what `export` gave, each scope whole or not at all. Safe to repeat."""
+        parts = self._parts
+        if not is_whole_store(data):
+            return await import_scope(parts.repository(self._scope(scope)), data, parts.masker)
+        if scope is not None:
+            raise ConfigError(
+                "Nothing was imported: an export of all scopes keeps their names. Give no scope."
+            )
+        return await import_store(parts.store, data, parts.masker)
 
     async def sandbox_status(self) -> str:
         """One line that says which sandbox threads get, and why."""

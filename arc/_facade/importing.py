@@ -44,7 +44,11 @@ class _Export:
 
 
 async def import_scope(repository: Repository, data: object, masker: Masker) -> ImportReport:
-    export = await asyncio.to_thread(_checked, repository, data, masker)
+    export = await asyncio.to_thread(checked_export, repository, data, masker)
+    return await import_checked(repository, export)
+
+
+async def import_checked(repository: Repository, export: _Export) -> ImportReport:
     ids = [record.id for records in export.records.values() for record in records]
     merge = _Merge(repository, await forgotten_ids(repository, ids))
     for name in sorted(export.records, key=lambda name: name == "jobs"):
@@ -132,19 +136,19 @@ def _is_later(record: Any, stored: Any) -> bool:
     return hasattr(record, "updated_at") and bool(record.updated_at > stored.updated_at)
 
 
-def _checked(repository: Repository, data: object, masker: Masker) -> _Export:
+def checked_export(repository: Repository, data: object, masker: Masker) -> _Export:
     if not isinstance(data, Mapping) or "episodes" not in data:
-        raise _refusal("it is not an object with `episodes`, as `arc export` prints")
+        raise refusal("it is not an object with `episodes`, as `arc export` prints")
     version = data.get("format_version", FORMAT_VERSION)
     if not isinstance(version, int) or version < 1:
-        raise _refusal("its format_version is not a whole number of 1 or more")
+        raise refusal("its format_version is not a whole number of 1 or more")
     if version > FORMAT_VERSION:
-        raise _refusal(
+        raise refusal(
             f"it has format {version}, and this Arc reads up to {FORMAT_VERSION}. Upgrade Arc"
         )
     keys = {"format_version", "exported_at", "traces", "logs", *map(key_of, repository.tables)}
     for key in data.keys() - keys:
-        raise _refusal(f"it has an unknown key {key!r}.{did_you_mean(str(key), keys)}")
+        raise refusal(f"it has an unknown key {key!r}.{did_you_mean(str(key), keys)}")
 
     def records(name: str) -> list[Any]:
         def parse(item: Any) -> Any:
@@ -166,17 +170,17 @@ def _checked(repository: Repository, data: object, masker: Masker) -> _Export:
 def _each(data: Mapping[Any, Any], key: str, parse: Callable[[Any], T]) -> list[T]:
     items, parsed = data.get(key, []), []
     if not isinstance(items, list):
-        raise _refusal(f"its `{key}` is not a list")
+        raise refusal(f"its `{key}` is not a list")
     for position, item in enumerate(items):
         try:
             parsed.append(parse(from_json(to_json(item))))
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, [f"{key}[{position}]", *first["loc"]]))
-            raise _refusal(f"{place}: {first['msg']}") from None
+            raise refusal(f"{place}: {first['msg']}") from None
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise _refusal(f"{key}[{position}] is damaged: {cause}") from None
+            raise refusal(f"{key}[{position}] is damaged: {cause}") from None
     return parsed
 
 
@@ -198,5 +202,5 @@ def _log(item: Any, masker: Masker) -> _Log:
     return log
 
 
-def _refusal(cause: str) -> ConfigError:
+def refusal(cause: str) -> ConfigError:
     return ConfigError(f"Nothing was imported: {cause}{'' if cause[-1] in '.?' else '.'}")

@@ -39,6 +39,9 @@ class SQLiteStore:
     async def identity(self) -> str:
         return await self._worker.run(_identity)
 
+    async def scopes(self) -> list[str]:
+        return await self._worker.run(_scopes, if_absent=[])
+
     async def commit(self, scope: str, writes: Sequence[Write], fence: Lease | None = None) -> None:
         if writes or fence:
             await self._worker.run(_commit, scope, tuple(writes), fence)
@@ -93,6 +96,11 @@ class SQLiteStore:
 
 def _identity(db: Connection) -> str:
     return str(db.execute("SELECT identity FROM store").fetchone()[0])
+
+
+def _scopes(db: Connection) -> list[str]:
+    query = "SELECT scope FROM scopes UNION SELECT scope FROM logs ORDER BY 1"
+    return [scope for (scope,) in db.execute(query)]
 
 
 def _scrub(db: Connection) -> None:

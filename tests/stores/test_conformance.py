@@ -44,6 +44,16 @@ async def test_logs_are_listed_by_scope_with_their_expiry_and_survive_a_scrub(st
     assert ids(await store.changes("s", ["k"], 0, 10)) == ["x"]
 
 
+async def test_scopes_with_records_or_logs_are_listed_and_those_only_read_are_not(store):
+    assert await store.scopes() == []
+    await store.commit("records", [Put("k", "a", b"")])
+    await store.commit("logs", [Append("log", b"")])
+    await store.commit("untouched", [Delete("k", "a")])
+    await store.find("read", "k")
+    await store.acquire("leased", "n", "o", 60)
+    assert await store.scopes() == ["logs", "records"]
+
+
 async def test_a_new_store_reads_as_empty(store):
     assert isinstance(store, Store)
     assert await store.get("s", "k", ["a"]) == []

@@ -200,7 +200,7 @@ async def import_(
     """Add an export's records to a scope."""
     data = _read_json(file)
     async with _without_consolidating(workspace=workspace, store=store, scope=scope) as arc:
-        report = await arc.import_(data)
+        report = await arc.import_(data, scope)
         summary = f"Imported: {_listed(report.imported)}\nSkipped: {_listed(report.skipped)}"
         _print(report if as_json else summary, as_json)
 

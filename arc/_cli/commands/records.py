@@ -62,11 +62,12 @@ async def export(
     workspace: options.Workspace = None,
     store: options.Store = None,
     scope: options.Scope = None,
+    all_scopes: Annotated[bool, Option("--all-scopes", help="Export the whole store.")] = False,
     as_json: Annotated[bool, Option("--json", hidden=True)] = True,
 ) -> None:
     """Print all of a scope's records as one JSON object."""
     async with options.open_arc(workspace=workspace, store=store, scope=scope) as arc:
-        emit_json(await arc.export())
+        emit_json(await arc.export(scope, all_scopes=all_scopes))
 
 
 async def _show_task(arc: "Arc", task_id: str, as_json: bool) -> None:
