@@ -34,10 +34,10 @@ class Toolset:
                 hint = did_you_mean(name, known)
                 raise ConfigError(f"builtin_tools names {name!r}, not one of {list(known)}.{hint}")
         provider = imported(settings.tool_provider, "tool_provider", settings.workspace)
-        if not isinstance(provider, ToolProvider | None) or isinstance(provider, type):
-            raise ConfigError(
-                "tool_provider needs an object with a method `tools(thread)` that returns tools."
-            )
+        if isinstance(provider, type):
+            raise ConfigError(f"tool_provider must be an instance of {provider.__name__}.")
+        if not isinstance(provider, ToolProvider | None):
+            raise ConfigError("tool_provider needs a method `tools(thread)` that returns tools.")
         self._chosen = {"Thread", *chosen}
         self._builtin_provider = builtin_provider
         self._web = web
