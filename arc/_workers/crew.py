@@ -22,7 +22,7 @@ from arc._workers.ledger import SharedBill
 from arc._workers.link import Link
 from arc._workers.messages import TASK_SETTINGS, Order
 from arc._workers.questions import SharedQuestions
-from arc._workers.queues import CONSOLIDATE, Queues
+from arc._workers.queues import Queues, consolidate
 from arc._workers.roster import Roster
 from arc._workers.slots import shared_slot
 
@@ -96,7 +96,7 @@ class RedisCrew:
                 if asked not in names:
                     asked = names[0]
                     async with Queues(self._link.url) as queues:
-                        await queues.add(asked, CONSOLIDATE, new_id("job"), repository.scope)
+                        await queues.add(asked, consolidate, new_id("job"), repository.scope)
                 await asyncio.sleep(_POLL_SECONDS)
         here()
 

@@ -20,7 +20,7 @@ from arc._workers.ledger import SharedBill
 from arc._workers.link import Link
 from arc._workers.messages import Brief, Note, Order, Signals
 from arc._workers.questions import SharedQuestions
-from arc._workers.queues import RUN_THREAD, Queues
+from arc._workers.queues import Queues, run_thread
 from arc._workers.roster import Card, Roster
 
 PATIENCE_SECONDS = 4.0  # for a worker that is starting, or finding Redis again
@@ -71,7 +71,7 @@ class Dispatcher:
         self._signals: Signals | None = None
         self._signalling = asyncio.Lock()
         self._jobs = itertools.count()
-        self._failure: asyncio.Future[Exception] = asyncio.Future()
+        self._failure: asyncio.Future[BaseException] = asyncio.Future()
 
     async def work(self) -> None:
         """Runs beside the attempt. A fault here is raised in each thread that waits."""
@@ -80,7 +80,10 @@ class Dispatcher:
                 for loop in (self._listen, self._send_jobs, self._keep_signalling):
                     group.create_task(loop())
         except* Exception as faults:
-            self._failure.set_result(faults.exceptions[0])
+            fault: BaseException = faults.exceptions[0]
+            if not isinstance(fault, StoreError):  # or each thread would fail, as a tool call
+                fault = Suspended("workers", f"Cannot hand threads to workers: {fault!r}")
+            self._failure.set_result(fault)
 
     async def run(
         self, episode_id: str, listing: str, batch_size: int, warmed: asyncio.Event
@@ -191,7 +194,7 @@ class Dispatcher:
                     queue = min((load[name] / room[name], name) for name in room)[1]
                     key = f"{ticket.id}:{next(self._jobs)}"
                     try:
-                        await queues.add(queue, RUN_THREAD, key, scope, task_id, ticket.episode_id)
+                        await queues.add(queue, run_thread, key, scope, task_id, ticket.episode_id)
                     except StoreError:  # the next round tries again, or meets the fault itself
                         break
                     ticket.queue = queue

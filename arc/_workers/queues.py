@@ -1,6 +1,7 @@
 """Adding jobs to the workers' queues, which are pydocket's. A job carries only ids."""
 
 import contextlib
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from docket import Docket
@@ -8,7 +9,13 @@ from redis.exceptions import RedisError
 
 from arc._core.errors import StoreError
 
-RUN_THREAD, CONSOLIDATE = "run_thread", "consolidate"
+
+async def run_thread(scope: str, task_id: str, episode_id: str) -> None:
+    """A job's name and arguments. A worker registers its own function under the name."""
+
+
+async def consolidate(scope: str) -> None:
+    """As `run_thread`."""
 
 
 def open_queue(name: str, url: str) -> Docket:
@@ -23,7 +30,9 @@ class Queues(contextlib.AsyncExitStack):
         self._url = url
         self._open: dict[str, Docket] = {}
 
-    async def add(self, queue: str, job: str, key: str, *ids: str) -> None:
+    async def add(
+        self, queue: str, job: Callable[..., Awaitable[None]], key: str, *ids: str
+    ) -> None:
         """Each key must be new: adding one that is queued or running does nothing."""
         try:
             if queue not in self._open:

@@ -40,7 +40,7 @@ async def shared_slot(link: Link, key: str, count: int, seconds: float) -> Async
 
     keeping = None
     try:
-        while (place := await stand()) >= count:
+        while (place := await stand()) >= count:  # noqa: ASYNC110
             await asyncio.sleep(min(_POLL_SECONDS * place / count, _LONGEST_POLL_SECONDS))
         keeping = asyncio.create_task(keep())
         yield

@@ -25,7 +25,7 @@ from arc._workers.crew import stop
 from arc._workers.ledger import SharedBill
 from arc._workers.link import Link
 from arc._workers.messages import TASK_SETTINGS, Note, Order
-from arc._workers.queues import CONSOLIDATE, RUN_THREAD, open_queue
+from arc._workers.queues import consolidate, open_queue, run_thread
 from arc._workers.roster import Card, Roster
 from arc._workers.visit import Visit
 
@@ -73,8 +73,8 @@ class Worker:
         )
         await Roster(self._link).beat(self._card, seconds)
         async with open_queue(self._card.queue, self._link.url) as queue:
-            queue.register(self._run_thread, names=[RUN_THREAD])
-            queue.register(self._run_consolidation, names=[CONSOLIDATE])
+            queue.register(self._run_thread, names=[run_thread.__name__])
+            queue.register(self._run_consolidation, names=[consolidate.__name__])
             async with docket.Worker(
                 queue,
                 name=self._name,
