@@ -24,13 +24,30 @@ if TYPE_CHECKING:
     from arc._core.usage import Price, Usage
     from arc._facade.arc import Arc
     from arc._facade.run import Run
+    from arc._loop.hooks.moments import (
+        AfterResponse,
+        AfterTool,
+        BeforeRequest,
+        BeforeTool,
+        BeforeTurn,
+        BeforeTurnEnd,
+        ToolDecision,
+        TransformContext,
+    )
     from arc._tools.context import ThreadContext, ToolContext, ToolProvider
+    from arc._tools.groups import ToolGroup
     from arc._tools.tool import Finish, tool
 
 __all__ = [
+    "AfterResponse",
+    "AfterTool",
     "Arc",
     "ArcError",
     "Artifact",
+    "BeforeRequest",
+    "BeforeTool",
+    "BeforeTurn",
+    "BeforeTurnEnd",
     "ConfigError",
     "Episode",
     "EpisodeTrace",
@@ -48,8 +65,11 @@ __all__ = [
     "Task",
     "ThreadContext",
     "ToolContext",
+    "ToolDecision",
     "ToolError",
+    "ToolGroup",
     "ToolProvider",
+    "TransformContext",
     "Usage",
     "tool",
 ]
@@ -63,6 +83,8 @@ _HOMES = (
     "_core.events",
     "_tools.context",
     "_tools.tool",
+    "_tools.groups",
+    "_loop.hooks.moments",
     "_facade.arc",
 )
 

@@ -78,6 +78,7 @@ class Episode(Record):
     tier: str = ""
     sandbox: str | None = None  # the backend that ran its commands
     skills: list[str] = []
+    tool_groups: dict[str, str] = {}  # those it was offered, each with its signal
     steps: int = 0
     usage: Tokens = Field(default_factory=Tokens)
     duration_ms: int = 0
@@ -177,6 +178,7 @@ class Task(Record):
     output: Any = None
     error: str | None = None
     reason: str | None = None
+    warnings: list[str] = []  # the orchestrator's
     updated_at: Time = Field(default_factory=now)
 
 
@@ -267,6 +269,7 @@ class RunResult(BaseModel):
     usage: Usage = Field(default_factory=Usage)
     error: str | None = None
     reason: str | None = None
+    warnings: list[str] = []  # the orchestrator's; a thread's are on its episode
 
     def _repr_html_(self) -> str:
         from arc._core.display import result_html

@@ -98,7 +98,9 @@ class Settings(BaseModel):
     builtin_tools: list[str] | None = None
     thread_tools: Tools = ()
     orchestrator_tools: Tools = ()
+    tool_groups: Any = ()
     tool_provider: Any = None
+    hooks: Any = ()
     ask_user: Callable[..., Any] | Literal["later"] | None = None
     tell_user: Callable[..., Any] | None = None
 

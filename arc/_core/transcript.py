@@ -8,7 +8,8 @@ The running loop and a resumed one both get their state from `apply`, so they ca
 | `setup` | the system prompt and tools from here on |
 | `history` | these messages replace what the model sees |
 | `user` | blocks for the next user message; a `notice` names the kind of nudge |
-| `reply` | the model answered |
+| `reply` | the model answered; if `reshaped`, to other messages than these |
+| `tool_change` | a hook changed a call's arguments |
 | `tool_start`, `tool_result` | a call is about to have its effect; it has finished |
 | `mail` | a message from the user, which waits for the next step |
 | `compacted` | a summary takes the place of the messages before `cut` |
@@ -64,6 +65,7 @@ class Transcript:
         self.turn = Turn()
         self.recalled_ids: list[str] = []
         self.started: set[str] = set()
+        self.changed: set[str] = set()  # calls that run with other arguments than the model's
         self._sent: list[Message] = []
         self._exchanged: list[Message] = []  # all that was ever sent, whatever replaced it
         self._said: list[str] = []  # by the user, apart from this turn's opening
@@ -106,7 +108,7 @@ class Transcript:
                 self.opening_position = len(self._sent)
             case "setup":
                 self.system, self.tools = entry["system"], entry["tools"]
-                self._sent, self.counted = _without_thinking(self._sent), (0, 0)
+                self._sent, self.counted = without_thinking(self._sent), (0, 0)
             case "compacted":
                 self._compact(entry)
             case "mail":
@@ -117,6 +119,9 @@ class Transcript:
                 self._add_user_blocks(entry)
             case "reply":
                 self._add_reply(entry)
+            case "tool_change":
+                self._calls[entry["id"]] = {**self._calls[entry["id"]], "input": entry["input"]}
+                self.changed.add(entry["id"])
             case "tool_start":
                 self.started.add(entry["id"])
             case "tool_result":
@@ -135,6 +140,7 @@ class Transcript:
     def _start_afresh(self, sent: list[Message]) -> None:
         self._sent, self._prompt_is_unsent = sent, False
         self._calls, self._results, self._unsent, self.started = {}, {}, [], set()
+        self.changed = set()
 
     def _replace_history(self, entry: Entry) -> None:
         messages = [Message(m["role"], m["content"]) for m in entry["messages"]]
@@ -152,7 +158,7 @@ class Transcript:
             notes += f"\n\nThe user's other messages, in order:\n{both_ends(said, _SAID_CHARS)}"
         head = Message("user", [*turn.opening[:-1], notice_block(notes), *turn.opening[-1:]])
         self._exchanged += self._next_message()
-        self._start_afresh([head, *_without_thinking(messages[entry["cut"] :])])
+        self._start_afresh([head, *without_thinking(messages[entry["cut"] :])])
         self.counted, self.opening_position, turn.compacted_at = (0, 0), 0, turn.steps
 
     def _add_user_blocks(self, entry: Entry) -> None:
@@ -175,6 +181,8 @@ class Transcript:
         if content:
             exchange = [*self._next_message(), Message("assistant", content)]
             self._exchanged += exchange
+            if entry.get("reshaped"):  # its thinking is signed over what no later request holds
+                exchange = without_thinking(exchange)
             self._start_afresh(self._sent + exchange)
             self.counted = (entry["tokens"], len(self._sent)) if entry.get("tokens") else (0, 0)
             self._calls = {block["id"]: block for block in content if block["type"] == "tool_use"}
@@ -202,7 +210,7 @@ class Transcript:
         self.recalled_ids += evidence.recalled
 
 
-def _without_thinking(messages: list[Message]) -> list[Message]:
+def without_thinking(messages: Iterable[Message]) -> list[Message]:
     """A thinking block is signed over all that precedes it, so it cannot survive a change."""
     kept = [
         Message(message.role, [b for b in message.content if b["type"] not in _THINKING])

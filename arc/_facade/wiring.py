@@ -10,8 +10,10 @@ from arc._core.errors import ConfigError
 from arc._core.repository import Repository
 from arc._core.settings import Settings
 from arc._facade.undo import expire_copies, undo_folder
+from arc._loop.hooks.registry import HookRegistry
 from arc._loop.late_bill import billing_consolidation
 from arc._models.gateway import Gateway
+from arc._models.history import checked_history
 from arc._orchestration.services import Services
 from arc._orchestration.toolset import Toolset
 from arc._skills.library import SkillLibrary
@@ -49,6 +51,7 @@ class Parts:
         self.undo_copies = UndoCopies(undo_folder(self.store, self._workspace), self._workspace)
         self.writer = Writer(self.undo_copies)
         self.sandbox = SandboxChoice(settings)
+        self._hooks = HookRegistry(settings, checked_history)
         self.toolset = self._make_toolset()
         self._skills = SkillLibrary(settings)
         self._policy = chosen_policy(settings.policy, self._has_credentials)
@@ -89,6 +92,7 @@ class Parts:
             memory=self.memory(scope).recall,
             compress=ByModel(self.models) if self.settings.compressor == "llm" else by_template,
             toolset=self.toolset,
+            hooks=self._hooks,
             skills=self._skills,
             sandbox=backend.name if backend else None,
             workspace=self._workspace,
@@ -127,7 +131,8 @@ class Parts:
         settings = self.settings
         local = LocalTools(self._workspace, settings, self.masker, self._overflow, self.writer)
         bridge = Bridge(self.sandbox, local, self._workspace, settings, self.masker)
-        return Toolset(settings, bridge, WebTools(settings, self.models, self.masker).tools)
+        web = WebTools(settings, self.models, self.masker)
+        return Toolset(settings, bridge, web.tools, list(self._hooks.named))
 
     def _join_workers(self) -> "Link":
         if not isinstance(self.store, RedisStore):

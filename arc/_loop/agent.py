@@ -7,6 +7,7 @@ from arc._core.models import Meter, Models
 from arc._loop.clock import Clock
 from arc._loop.compaction import Compactor
 from arc._loop.guards import Guards
+from arc._loop.hooks.runner import Hooks
 from arc._loop.journal import Conversation
 from arc._loop.reporter import Reporter
 from arc._loop.tool_path import ToolPath
@@ -17,6 +18,7 @@ class Agent:
     conversation: Conversation
     system: str
     tools: ToolPath
+    hooks: Hooks
     models: Models
     model: str
     meter: Meter

@@ -6,21 +6,23 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from arc._core.errors import ArcError, InvalidCallError, StoreError, ThreadFailure, ToolError
 from arc._core.events import ToolEnd, ToolStart
 from arc._core.models import Block, text_block
 from arc._core.text import clip, derived_id, did_you_mean, well_formed
+from arc._loop.hooks.moments import ToolDecision
+from arc._loop.hooks.runner import Hooks
 from arc._loop.journal import OUTCOME_UNKNOWN, Conversation
 from arc._loop.reporter import Reporter
 from arc._tools.context import ThreadContext, ToolContext
 from arc._tools.overflow import Overflow
 from arc._tools.secrets import Masker
-from arc._tools.tool import Finish, Tool, ToolOutput
+from arc._tools.tool import Finish, Tool, ToolOutput, as_text
 
 # Returns if the call may run; raises ToolError if it is denied, or Suspended to wait.
-Permit = Callable[[Tool, dict[str, Any], ToolContext], Awaitable[None]]
+Permit = Callable[[Tool, dict[str, Any], ToolContext], Awaitable[object]]
 
 _EVENT_OUTPUT_CHARS = 2_000
 _MASK_ON_THE_LOOP_CHARS = 20_000
@@ -32,7 +34,9 @@ class ToolPath:
     conversation: Conversation
     thread: ThreadContext
     reporter: Reporter
+    hooks: Hooks
     permit: Permit
+    apply_rules: Permit  # the same, but it asks nobody
     admit: Callable[[Tool], AbstractAsyncContextManager[object]]  # may wait, or suspend
     masker: Masker
     overflow: Overflow
@@ -78,14 +82,19 @@ class ToolPath:
 
     async def run(self, call: Block) -> None:
         context = ToolContext(self.thread, call["id"])
+        try:
+            await self._run(call, context)
+        except asyncio.CancelledError:
+            self._record_evidence_so_far(context)
+            raise
+
+    async def _run(self, call: Block, context: ToolContext) -> None:
+        call, decision = await self.hooks.before_tool(call, self._tools.get(call["name"]))
         shown = self.masker.mask_json(call["input"])
         self.reporter.emit(ToolStart(call_id=call["id"], name=call["name"], arguments=shown))
         extra: dict[str, Any] = {}
         try:
-            result = await self._invoke(call, context)
-        except asyncio.CancelledError:
-            self._record_evidence_so_far(context)
-            raise
+            result = await self._invoke(call, context, decision)
         except (StoreError, ThreadFailure):
             raise
         except ArcError as error:
@@ -95,7 +104,9 @@ class ToolPath:
             result = ToolOutput(f"{type(error).__name__}: {error}", is_error=True)
         await self._record_result(call, result, context, extra)
 
-    async def _invoke(self, call: Block, context: ToolContext) -> Any:
+    async def _invoke(
+        self, call: Block, context: ToolContext, decision: ToolDecision | None
+    ) -> Any:
         name = call["name"]
         tool = self._tools.get(name)
         # First, since the resuming process may lack the tool, or have another version of it.
@@ -109,6 +120,11 @@ class ToolPath:
                 f"There is no tool {name!r}.{hint} You have: {', '.join(names)}."
             )
         arguments = tool.validate(call["input"])
+        if decision and decision.kind == "deny":
+            raise ToolError(f"Not run: {decision.value}")
+        if decision:  # a supplied result needs nobody's yes, but must not get past a deny rule
+            await self.apply_rules(tool, arguments, context)
+            return decision.value
         await self.permit(tool, arguments, context)
         async with self.admit(tool):
             self.conversation.record("tool_start", id=call["id"])
@@ -122,7 +138,8 @@ class ToolPath:
         if isinstance(result, Finish):
             self.finish, result = result, result.result
             extra["finish"] = self.masker.mask_json(to_jsonable_python(result, fallback=str))
-        output = result if isinstance(result, ToolOutput) else ToolOutput(_as_text(result))
+        output = result if isinstance(result, ToolOutput) else ToolOutput(as_text(result))
+        output = await self.hooks.after_tool(call, output)
         if len(output.text) < min(self.max_output, _MASK_ON_THE_LOOP_CHARS) // 4:
             text = self._make_safe(output.text, call["id"])
         else:
@@ -153,12 +170,3 @@ class ToolPath:
     def _record_evidence_so_far(self, context: ToolContext) -> None:
         if evidence := context.evidence.observed():
             self.conversation.record("evidence", evidence=evidence)
-
-
-def _as_text(result: Any) -> str:
-    if result is None or isinstance(result, str):
-        return result or ""
-    try:
-        return to_json(result, fallback=str).decode()
-    except ValueError:  # bytes that are not text, or a structure that holds itself
-        return repr(result)

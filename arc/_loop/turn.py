@@ -14,6 +14,7 @@ from arc._core.events import StepEnd, StepStart
 from arc._core.models import ModelReply, ModelRequest
 from arc._core.transcript import Entry
 from arc._loop.agent import Agent
+from arc._loop.hooks.reshaping import with_unused_ids
 
 MAX_CUT_OFFS = 3
 _GOES_ON = ("", "tool_use", "pause_turn")
@@ -30,7 +31,8 @@ async def take_turn(agent: Agent) -> Entry:
     setup = (agent.system, agent.tools.definitions)
     if transcript.turn.steps == 0 and setup != (transcript.system, transcript.tools):
         conversation.record("setup", system=agent.system, tools=agent.tools.definitions)
-    await _GRAPH.ainvoke({"agent": agent}, {"recursion_limit": 3 * agent.max_steps + 10})
+    async with agent.hooks.around_turn():
+        await _GRAPH.ainvoke({"agent": agent}, {"recursion_limit": 3 * agent.max_steps + 10})
     assert transcript.turn.ending is not None
     return transcript.turn.ending
 
@@ -75,22 +77,17 @@ async def _ask(agent: Agent) -> None:
         if not await agent.compactor.compact(0):
             raise
         reply = await _request(agent)
-    conversation.record(
-        "reply",
-        content=reply.content,
-        stop_reason=reply.stop_reason,
-        model=reply.model,
-        tokens=reply.context_tokens,
-    )
     if reply.stop_reason == "refusal":
         category = f" ({reply.refusal})" if reply.refusal else ""
         conversation.end("failed", error=f"The model refused to go on{category}.")
     agent.reporter.emit(
         StepEnd(step=step, model=reply.model, stop_reason=reply.stop_reason, usage=reply.usage)
     )
+    await agent.hooks.after_response(reply)
 
 
 async def _request(agent: Agent) -> ModelReply:
+    """Ask the model once, and journal its reply."""
     await agent.conversation.journal.flush()
     transcript = agent.conversation.transcript
     request = ModelRequest(
@@ -103,8 +100,13 @@ async def _request(agent: Agent) -> ModelReply:
         shared_blocks=transcript.turn.shared_blocks,
         on_begin=agent.on_reply_begin,
     )
-    reply = await agent.models.ask(request, agent.meter, agent.reporter.stream_text)
+    sent = await agent.hooks.before_request(request)
+    reply = await agent.models.ask(sent, agent.meter, agent.reporter.stream_text)
     agent.reporter.finish_text()
+    fields = {"content": reply.content, "tokens": reply.context_tokens}
+    if sent is not request:  # so its count of tokens is not that of the transcript
+        fields = {"content": with_unused_ids(reply.content, request.messages), "reshaped": True}
+    agent.conversation.record("reply", stop_reason=reply.stop_reason, model=reply.model, **fields)
     return reply
 
 
@@ -136,7 +138,7 @@ async def _conclude(state: _State) -> None:
     elif turn.mail:
         conversation.deliver_mail()
     elif turn.texts[-1]:
-        await agent.judge(conversation, turn.texts[-1])
+        await agent.hooks.judge(agent.judge, turn.texts[-1], agent.max_steps)
     elif turn.notices["empty"]:
         conversation.end("failed", error="The model's reply was empty, twice.")
     else:

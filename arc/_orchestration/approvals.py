@@ -30,18 +30,25 @@ class Approvals:
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # reads share one batch
 
     async def permit(self, tool: Tool, arguments: dict[str, Any], context: ToolContext) -> None:
+        if await self.apply_rules(tool, arguments, context) == "ask":
+            async with self._asking:
+                await self._approve(tool, arguments, context)
+
+    async def apply_rules(self, tool: Tool, arguments: dict[str, Any], context: ToolContext) -> str:
         decision = await decide(self.channel.settings, tool, arguments, context.thread.caller)
         if decision == "deny":
             raise ToolError("Not run: a permission rule forbids this. Do not try to get around it.")
-        if decision == "ask":
-            async with self._asking:
-                await self._approve(tool, arguments, context)
+        return decision
 
     async def _approve(self, tool: Tool, arguments: dict[str, Any], context: ToolContext) -> None:
         call = {"id": context.call_id, "name": tool.name, "input": arguments}
         batch = self._batch_holding(context)
+        is_changed = context.call_id in self.transcript.changed
+        if is_changed and batch and _choice(batch) in (YES, ONE_AT_A_TIME):
+            batch = None  # that answer was to the arguments as the model wrote them
         if batch is None and not self._always_allowed(tool):
-            batch = await self._ask([call, *await self._later_calls(context)], tool, context)
+            later = [] if is_changed else await self._later_calls(context)
+            batch = await self._ask([call, *later], tool, context)
         if batch and _choice(batch) == ONE_AT_A_TIME and len(batch.call_ids) > 1:
             batch = await self._ask([call], tool, context)
         if batch is None:
@@ -90,7 +97,7 @@ class Approvals:
         question = self.channel.question(
             context,
             kind="approval",
-            variant=str(len(calls)),
+            variant="changed" if context.call_id in self.transcript.changed else str(len(calls)),
             question=text,
             options=[*APPROVAL_OPTIONS, *[ONE_AT_A_TIME] * (len(calls) > 1)],
             call_ids=[call["id"] for call in calls],

@@ -126,5 +126,7 @@ class Attempt:
 
     def _update(self, **changes: Any) -> None:
         running = self._running
+        if warnings := running.session.transcript.turn.evidence.warnings:
+            changes["warnings"] = running.services.masker.mask_json(warnings)
         running.task = running.task.model_copy(update={**changes, "updated_at": now()})
         running.journal.stage(running.services.repository.tasks.put(running.task))

@@ -77,7 +77,11 @@ class Orchestrator:
             out_of_steps=self._out_of_turns,
             last_call="Answer now with what you have, and say what remains undone.",
         )
-        await take_turn(agent)
+        try:
+            await take_turn(agent)
+        finally:
+            if (running.session.transcript.turn.ending or {}).get("status") != "completed":
+                self.output = None  # an answer that a hook sent back
         if agent.tools.finish:
             self.output = agent.tools.finish.result
 

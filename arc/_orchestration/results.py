@@ -46,4 +46,5 @@ async def result_of(repository: Repository, task: Task) -> RunResult:
         usage=await repository.usage(task.id),
         error=task.error,
         reason=task.reason,
+        warnings=task.warnings,
     )

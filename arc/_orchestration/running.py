@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Literal
 
 from arc._core.events import Event
 from arc._core.records import Task
@@ -17,6 +17,7 @@ from arc._loop.bill import Bill
 from arc._loop.clock import Clock
 from arc._loop.compaction import Compactor
 from arc._loop.guards import Guards
+from arc._loop.hooks.runner import Hooks
 from arc._loop.journal import Conversation, Journal
 from arc._loop.reporter import Reporter
 from arc._loop.tool_path import ToolPath
@@ -26,6 +27,7 @@ from arc._orchestration.crew import Elsewhere
 from arc._orchestration.person import PersonChannel
 from arc._orchestration.questions import Questions
 from arc._orchestration.services import Services
+from arc._orchestration.session_groups import SessionGroups
 from arc._tools.context import ThreadContext
 from arc._tools.tool import Tool
 
@@ -67,6 +69,16 @@ class RunningTask:
             slots = asyncio.Semaphore(limit)
             running.tool_slot = lambda: slots
         return running
+
+    @cached_property
+    def tool_groups(self) -> SessionGroups:
+        return SessionGroups(self.services.toolset.groups, self.journal, self.services.masker)
+
+    def _stop_asked(self, episode_id: str | None) -> Literal["cancelled", "paused"] | None:
+        control, has_ended = self.control, self.session.transcript.turn.ending
+        if control.cancel_requested or episode_id in control.threads_to_cancel or has_ended:
+            return "cancelled"
+        return "paused" if control.pause_requested or control.halt else None
 
     @contextlib.asynccontextmanager
     async def _admit(self, clock: Clock, tool: Tool) -> AsyncIterator[None]:
@@ -127,12 +139,19 @@ class RunningTask:
         waiting = partial(self._waiting_to_ask, channel.clock)
         meter = context.meter = self.bill.meter(context.episode_id or "orchestrator", waiting)
         compact_at = settings.compact_at or services.models.context_limit(model) * 4 // 5
+        stop_asked = partial(self._stop_asked, context.episode_id)
+        hooks = Hooks(
+            services.hooks, conversation, context, services.masker, channel.clock, stop_asked
+        )
+        approvals = Approvals(channel, conversation.transcript, tools)
         tool_path = ToolPath(
             offered=tools,
             conversation=conversation,
             thread=context,
             reporter=channel.reporter,
-            permit=Approvals(channel, conversation.transcript, tools).permit,
+            hooks=hooks,
+            permit=approvals.permit,
+            apply_rules=approvals.apply_rules,
             admit=partial(self._admit, channel.clock),
             masker=services.masker,
             overflow=services.overflow,
@@ -142,6 +161,7 @@ class RunningTask:
             conversation=conversation,
             system=system,
             tools=tool_path,
+            hooks=hooks,
             models=services.models,
             model=model,
             meter=meter,

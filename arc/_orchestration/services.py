@@ -8,6 +8,7 @@ from arc._core.models import Message, Meter, Models
 from arc._core.records import Episode
 from arc._core.repository import Repository
 from arc._core.settings import Settings
+from arc._loop.hooks.registry import HookRegistry
 from arc._orchestration.crew import Crew
 from arc._orchestration.toolset import Toolset
 from arc._skills.library import SkillLibrary
@@ -26,6 +27,7 @@ class Services:
     memory: Recollection
     compress: Compressor
     toolset: Toolset
+    hooks: HookRegistry
     skills: SkillLibrary
     sandbox: str | None  # the backend's name
     workspace: Workspace

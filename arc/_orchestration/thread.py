@@ -90,9 +90,11 @@ class Thread:
         self, conversation: Conversation, context: ThreadContext, clock: Clock
     ) -> None:
         channel = self.running.channel(self.assignment.id, clock)
-        tools = await self.running.services.toolset.for_thread(context, channel.tools)
+        batch_id = self.assignment.batch_id
+        groups = await self.running.tool_groups.for_thread(conversation, context, batch_id)
+        tools = await self.running.services.toolset.for_thread(context, channel.tools, groups)
         if not conversation.transcript.messages:
-            await self._brief(conversation, context)
+            await self._brief(conversation, context, groups)
         agent = self.running.agent(
             conversation,
             context,
@@ -110,7 +112,9 @@ class Thread:
         agent.on_reply_begin = self.warmed.set
         await take_turn(agent)
 
-    async def _brief(self, conversation: Conversation, context: ThreadContext) -> None:
+    async def _brief(
+        self, conversation: Conversation, context: ThreadContext, groups: dict[str, str]
+    ) -> None:
         skills = [
             await asyncio.to_thread(instructions, s, context.sandboxed) for s in context.skills
         ]
@@ -136,6 +140,7 @@ class Thread:
         setting = {
             "sandbox": self.running.services.sandbox if context.sandboxed else None,
             "skills": [skill.name for skill in context.skills],
+            "tool_groups": groups,
         }
         conversation.record(
             "user",

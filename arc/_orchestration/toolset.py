@@ -2,13 +2,14 @@
 
 import fnmatch
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from arc._core.errors import ConfigError
 from arc._core.permissions import Rule
 from arc._core.settings import Settings
 from arc._core.text import did_you_mean
 from arc._tools.context import ThreadContext, ToolProvider
+from arc._tools.groups import checked_groups
 from arc._tools.importing import imported
 from arc._tools.tool import Tool, as_tool, call_either
 
@@ -25,7 +26,11 @@ class Toolset:
     """Checks the settings when it is made, so that a bad tool fails before any request."""
 
     def __init__(
-        self, settings: Settings, builtin_provider: ToolProvider, web: Sequence[Tool]
+        self,
+        settings: Settings,
+        builtin_provider: ToolProvider,
+        web: Sequence[Tool],
+        hooks: Sequence[str] = (),
     ) -> None:
         known = dict.fromkeys(_FOR_THE_ORCHESTRATOR + _FOR_THREADS)
         chosen = known if settings.builtin_tools is None else settings.builtin_tools
@@ -41,17 +46,20 @@ class Toolset:
         self._chosen = {"Thread", *chosen}
         self._builtin_provider = builtin_provider
         self._web = web
+        self._hooks = hooks
         self._custom_provider = provider
         self._thread_tools = _custom_tools(settings, "thread_tools")
         self._orchestrator_tools = _custom_tools(settings, "orchestrator_tools")
+        self.groups = checked_groups(settings.tool_groups, settings.workspace)
+        for_threads = self._thread_tools + [tool for each in self.groups for tool in each.tools]
         for builtin, custom in (
             (_FOR_THE_ORCHESTRATOR, self._orchestrator_tools),
-            (_FOR_BOTH if self._custom_provider else _FOR_THREADS, self._thread_tools),
+            (_FOR_BOTH if self._custom_provider else _FOR_THREADS, for_threads),
         ):
             _refuse_twins([*self._chosen.intersection(builtin), *(tool.name for tool in custom)])
 
         if not self._custom_provider:
-            custom = self._thread_tools + self._orchestrator_tools
+            custom = for_threads + self._orchestrator_tools
             _refuse_idle_rules(settings, [*known, *(tool.name for tool in custom)])
 
     @property
@@ -60,6 +68,8 @@ class Toolset:
         provider = self._custom_provider
         names = self._chosen.intersection(_FOR_BOTH if provider else _FOR_THREADS)
         names.update([f"the tool_provider {type(provider).__name__}"] if provider else [])
+        names.update(f"the tool group {group.name}" for group in self.groups)
+        names.update(f"a {name} hook" for name in self._hooks)  # no worker may skip a guard
         return sorted(names.union(tool.name for tool in self._thread_tools))
 
     def offers(self, name: str) -> bool:
@@ -68,12 +78,15 @@ class Toolset:
     def for_orchestrator(self, builtin: Sequence[Tool]) -> list[Tool]:
         return self._narrowed(builtin) + self._orchestrator_tools
 
-    async def for_thread(self, thread: ThreadContext, builtin: Sequence[Tool]) -> list[Tool]:
+    async def for_thread(
+        self, thread: ThreadContext, builtin: Sequence[Tool], groups: Container[str] = ()
+    ) -> list[Tool]:
         provider = self._custom_provider or self._builtin_provider
         provided = [as_tool(tool) for tool in await call_either(provider.tools, thread)]
         if not self._custom_provider:
             provided = self._narrowed([*provided, *self._web])
         tools = provided + self._narrowed(builtin) + self._thread_tools
+        tools += [tool for each in self.groups if each.name in groups for tool in each.tools]
         _refuse_twins(tool.name for tool in tools)
         return tools
 

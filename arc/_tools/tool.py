@@ -9,6 +9,7 @@ from typing import Any, get_type_hints, overload
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import to_json
 
 from arc._core.errors import ConfigError, InvalidCallError
 from arc._core.models import Block
@@ -97,6 +98,15 @@ async def call_either(function: Callable[..., Any], /, *args: Any, **kwargs: Any
         return await function(*args, **kwargs)
     result = await in_own_thread(partial(function, *args, **kwargs))
     return await result if inspect.isawaitable(result) else result
+
+
+def as_text(result: Any) -> str:
+    if result is None or isinstance(result, str):
+        return result or ""
+    try:
+        return to_json(result, fallback=str).decode()
+    except ValueError:  # bytes that are not text, or a structure that holds itself
+        return repr(result)
 
 
 def describe_problems(error: ValidationError) -> str:
