@@ -1,0 +1,1 @@
+"""A host's functions, called at fixed moments of a turn. Start at `runner.py`."""

@@ -1,0 +1,101 @@
+"""What each hook receives. All but `thread` is the hook's own copy."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from arc._core.records import EpisodeStatus
+from arc._core.usage import Tokens
+from arc._tools.context import ThreadContext
+
+
+@dataclass(frozen=True)
+class Moment:
+    thread: ThreadContext  # its `episode_id` is None for the orchestrator
+
+
+@dataclass(frozen=True)
+class BeforeTurn(Moment):
+    """A task or a thread begins, or carries on after `steps` replies."""
+
+    prompt: str
+    steps: int
+
+
+@dataclass(frozen=True)
+class BeforeRequest(Moment):
+    """The model is about to be asked."""
+
+    step: int
+    model: str  # a tier or a model id
+    tools: list[str]
+
+
+@dataclass(frozen=True)
+class TransformContext(Moment):
+    """Return the messages to send in place of these, for this request only."""
+
+    step: int
+    messages: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class AfterResponse(Moment):
+    """The model has replied, and none of its calls has run."""
+
+    step: int
+    text: str
+    calls: list[dict[str, Any]]  # each has an id, a name and an input
+    stop_reason: str
+    model: str
+    usage: Tokens
+
+
+@dataclass(frozen=True)
+class ToolDecision:
+    """Made by `BeforeTool.change`, `deny` or `supply`."""
+
+    kind: Literal["change", "deny", "supply"]
+    value: Any
+
+
+@dataclass(frozen=True)
+class BeforeTool(Moment):
+    """A valid call is about to be permitted and run. Return None, or a decision."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Any]  # as the tool would get them, with its defaults
+
+    def change(self, /, **arguments: Any) -> ToolDecision:
+        """Run it with these values. The other arguments stay as they are."""
+        return ToolDecision("change", arguments)
+
+    def deny(self, reason: str = "The application does not allow it.") -> ToolDecision:
+        """Do not run it, and tell the model why."""
+        return ToolDecision("deny", reason)
+
+    def supply(self, result: Any) -> ToolDecision:
+        """Do not run it, and take this as what it returned."""
+        return ToolDecision("supply", result)
+
+
+@dataclass(frozen=True)
+class AfterTool(Moment):
+    """A call has its result. Return None, or what the model gets in its place."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Any]  # as JSON, with any changes
+    text: str
+    is_error: bool
+
+
+@dataclass(frozen=True)
+class BeforeTurnEnd(Moment):
+    """The turn would stop here. If `can_follow_up`, text that is returned sends the model back."""
+
+    status: EpisodeStatus | Literal["paused"]
+    text: str
+    error: str | None
+    follow_ups: int  # so far
+    can_follow_up: bool
