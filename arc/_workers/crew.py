@@ -126,7 +126,7 @@ def share_tool_slots(running: RunningTask, board: TaskBoard) -> None:
 
 
 async def stop(task: asyncio.Task[None]) -> None:
-    """Cancel until it ends, since a Redis client can swallow a cancellation."""
+    """Cancel until it ends, since the queue's own Redis client can swallow a cancellation."""
     while not task.done():
         task.cancel()
         await asyncio.wait([task], timeout=0.5)

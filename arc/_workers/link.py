@@ -1,8 +1,9 @@
 """The connection that owners and workers talk over. What must last goes through the store."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from redis.asyncio import BlockingConnectionPool, Redis
@@ -16,6 +17,19 @@ _RETRY_SECONDS = 0.2
 _CONNECTIONS = 256  # each task that this process owns blocks on one
 
 Command = Sequence[Any]
+
+
+@contextlib.contextmanager
+def cancellable() -> Iterator[None]:
+    """The Redis client swallows a cancellation that arrives just as a write ends."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
 
 
 class Link:
@@ -36,7 +50,8 @@ class Link:
             for command in commands:
                 pipeline.execute_command(*command)
             try:
-                return await pipeline.execute()
+                with cancellable():
+                    return await pipeline.execute()
             except RedisError as error:
                 may_pass = isinstance(error, ConnectionError | TimeoutError)
                 is_refused = isinstance(error, AuthenticationError)

@@ -8,6 +8,7 @@ from docket import Docket
 from redis.exceptions import RedisError
 
 from arc._core.errors import StoreError
+from arc._workers.link import cancellable
 
 
 async def run_thread(scope: str, task_id: str, episode_id: str) -> None:
@@ -35,8 +36,9 @@ class Queues(contextlib.AsyncExitStack):
     ) -> None:
         """Each key must be new: adding one that is queued or running does nothing."""
         try:
-            if queue not in self._open:
-                self._open[queue] = await self.enter_async_context(open_queue(queue, self._url))
-            await self._open[queue].add(job, key=key)(*ids)
+            with cancellable():
+                if queue not in self._open:
+                    self._open[queue] = await self.enter_async_context(open_queue(queue, self._url))
+                await self._open[queue].add(job, key=key)(*ids)
         except RedisError as error:
             raise StoreError(f"Cannot queue a job in Redis: {error}") from None
