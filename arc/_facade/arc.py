@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import partial
-from importlib import import_module
 from typing import Any, Self, Unpack
 
+from arc._core.collector import import_heavy
 from arc._core.errors import ArcError, ConfigError, NotFoundError
 from arc._core.events import Done, Event
 from arc._core.records import Episode, EpisodeTrace, Question, RunResult, Task
@@ -213,7 +213,7 @@ class Arc:
         else:
             consolidate()  # for what an earlier process left pending
         # LangGraph takes a second to import, which commands that only read should not pay.
-        runner = await asyncio.to_thread(import_module, "arc._orchestration.task")
+        runner = await asyncio.to_thread(import_heavy, "arc._orchestration.task")
         try:
             result: RunResult = await runner.run_task(services, request, control, publish)
         finally:

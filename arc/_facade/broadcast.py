@@ -45,16 +45,17 @@ class Listener:
 class Broadcast:
     def __init__(self, backlog: int) -> None:
         self._backlog: deque[Event | Exception] = deque(maxlen=backlog)
-        self._listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
+        self._listeners: list[weakref.ref[Listener]] = []
 
     def publish(self, item: Event | Exception) -> None:
         self._backlog.append(item)
-        for listener in self._listeners:
-            listener.put(item)
+        for reference in self._listeners:
+            if listener := reference():
+                listener.put(item)
 
     def listen(self) -> Listener:
         listener = Listener(self._backlog)
-        self._listeners.add(listener)
+        self._listeners = [*(each for each in self._listeners if each()), weakref.ref(listener)]
         return listener
 
     def reopen(self) -> None:

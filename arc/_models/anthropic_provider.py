@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
 
+from arc._core.collector import collecting_less_often
 from arc._core.errors import ConfigError, ModelError, Suspended
 from arc._core.models import ModelRequest
 from arc._core.settings import Settings
@@ -103,7 +104,8 @@ class AnthropicProvider:
             self.check_credentials()
         except ConfigError as error:
             raise ModelError(str(error)) from None
-        import anthropic
+        with collecting_less_often():
+            import anthropic
 
         if settings.client is not None:
             timeout = anthropic.Timeout(settings.client.timeout)
@@ -116,6 +118,7 @@ class AnthropicProvider:
                 api_key=api_key(settings),
                 base_url=settings.base_url or None,
                 max_retries=0,
+                open_telemetry=False,
                 timeout=anthropic.Timeout(settings.stream_timeout, connect=_CONNECT_SECONDS),
                 # The SDK gives this client 1,000 connections, where aiohttp alone has 100.
                 http_client=anthropic.DefaultAioHttpClient(),
