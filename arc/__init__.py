@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from arc._core.usage import Price, Usage
     from arc._facade.arc import Arc
     from arc._facade.run import Run
+    from arc._flows.model import Flow
     from arc._loop.hooks.moments import (
         AfterResponse,
         AfterTool,
@@ -53,6 +54,7 @@ __all__ = [
     "EpisodeTrace",
     "Event",
     "Finish",
+    "Flow",
     "Hit",
     "LongTermMemory",
     "NotFoundError",
@@ -86,6 +88,7 @@ _HOMES = (
     "_tools.groups",
     "_loop.hooks.moments",
     "_facade.arc",
+    "_flows.model",
 )
 
 

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from arc._cli.commands import answer, demo, doctor, lab, memory, records, run, undo, worker
+from arc._cli.commands import answer, demo, doctor, flow, lab, memory, records, run, undo, worker
 
 app = typer.Typer(
     add_completion=False,
@@ -29,6 +29,7 @@ app.command()(memory.consolidate)
 app.command()(worker.worker)
 app.command()(lab.lab)
 app.add_typer(memory.app, name="memory")
+app.add_typer(flow.app, name="flow")
 
 
 def _print_version(wanted: bool) -> None:

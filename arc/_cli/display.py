@@ -67,8 +67,9 @@ class Display:
         self.progress.apply(event)
         if self._on_event:
             self._on_event(event)
-        elif not self._draws and (line := _plain_line(event, self.progress)):
-            self.say(line)
+        elif not self._draws or isinstance(event, events.StageEnd):
+            if line := _plain_line(event, self.progress):
+                self.say(line)
 
     @contextmanager
     def _tree(self) -> Iterator[None]:
@@ -102,8 +103,12 @@ class Display:
 
 def _plain_line(event: events.Event, progress: Progress) -> str | None:
     worker = progress.worker(event)
-    who = f"[thread {worker.number}]" if worker.number else "[orchestrator]"
+    who = f"[thread {worker.number}]" if worker.number else f"[{worker.action}]"
     match event:
+        case events.StageStart():
+            return f"{who} started"
+        case events.StageEnd(visit=visit):
+            return f"{who} {visit.status}" + (f": {label(visit.error, 200)}" if visit.error else "")
         case events.ThreadStart():
             return f"{who} started on {worker.tier}: {worker.action}"
         case events.ToolStart() if event.name not in ("Thread", "TellUser"):

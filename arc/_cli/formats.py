@@ -39,6 +39,10 @@ def label(text: str, limit: int = 100) -> str:
     return visible(one_line(text, limit))
 
 
+def stage_label(name: str, number: int) -> str:
+    return f"stage {label(name)}" + f", visit {number}" * (number > 1)
+
+
 def tool_label(name: str, arguments: dict[str, Any]) -> str:
     subject = next((arguments[key] for key in _MAIN_ARGUMENTS if key in arguments), "")
     return label(f"{name} {subject}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from time import monotonic
 
-from arc._cli.formats import label, tool_label
+from arc._cli.formats import label, stage_label, tool_label
 from arc._core import events
 from arc._core.usage import Tokens
 
@@ -59,6 +59,8 @@ class Progress:
                 )
                 if event.batch_id:
                     self.batch_sizes[event.batch_id] = event.batch_size
+            case events.StageStart():
+                worker.action, worker.tier = stage_label(event.name, event.number), ""
             case events.StepStart() if worker is self.orchestrator:
                 worker.tier = label(event.model)
             case events.StepEnd():

@@ -3,6 +3,7 @@
 from asyncio import CancelledError
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from arc import Arc, RunResult
 from arc._cli.display import Display
@@ -33,6 +34,7 @@ async def run_task(
     session_id: str | None = None,
     as_json: bool,
     events: bool,
+    **inputs: Any,
 ) -> ExitCode:
     """With no prompt, continue the task."""
     if as_json and events:
@@ -40,7 +42,8 @@ async def run_task(
     display = Display(on_event=emit_json if events else None)
     async with attended(flags, display, quiet=events) as arc:
         try:
-            result = await display.watch(arc.stream(prompt, session_id=session_id, task_id=task_id))
+            stream = arc.stream(prompt, session_id=session_id, task_id=task_id, **inputs)
+            result = await display.watch(stream)
         except CancelledError:
             stopped = await report_interruption(arc, flags, display.progress.task_id or task_id)
             if stopped and (as_json or events):

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from arc._cli.formats import cost, count, duration, label, local_time, status_text
 from arc._cli.output import visible
-from arc._core.records import Artifact, Episode, EpisodeTrace, RunResult, Task, ToolCall
+from arc._core.records import Artifact, Episode, EpisodeTrace, RunResult, Task, ToolCall, Visit
 from arc._core.usage import Tokens, Usage
 
 Line = Text | str
@@ -38,11 +38,15 @@ def task_list(tasks: Sequence[Task]) -> Iterator[Line]:
     return _table(["TASK", "STATUS", "STARTED", "PROMPT"], rows)
 
 
-def task_page(task: Task, episodes: Sequence[Episode], result: RunResult | None) -> Iterator[Line]:
+def task_page(
+    task: Task, episodes: Sequence[Episode], result: RunResult | None, stages: Sequence[Visit] = ()
+) -> Iterator[Line]:
     yield from _facts(
         Task=task.id,
         Status=status_text(task.status, task.reason),
         Session=task.session_id,
+        Flow=task.flow or "",
+        Metadata=_json(task.metadata) if task.metadata else "",
         Model=task.model,
         Started=local_time(task.created_at),
     )
@@ -51,6 +55,11 @@ def task_page(task: Task, episodes: Sequence[Episode], result: RunResult | None)
     yield from _section("Answer", _prose(task.text))
     if task.output is not None:
         yield from _section("Output", _prose(_json(task.output)))
+    visits: list[list[Line]] = [
+        [v.name, str(v.number), v.kind, status_text(v.status), label(v.error or v.text, 60)]
+        for v in stages
+    ]
+    yield from _section("Stages", _table(["STAGE", "VISIT", "KIND", "STATUS", "RESULT"], visits))
     rows: list[list[Line]] = [
         [e.id, status_text(e.status), e.tier, duration(e.duration_ms / 1000), label(e.action, 60)]
         for e in episodes

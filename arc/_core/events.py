@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from arc._core.records import Episode, RunResult
+from arc._core.records import Episode, RunResult, Visit
 from arc._core.usage import Tokens
 
 
@@ -71,6 +71,20 @@ class ThreadEnd(BaseEvent):
 
 
 @dataclass(kw_only=True, slots=True)
+class StageStart(BaseEvent):
+    type: Literal["stage_start"] = "stage_start"
+    name: str
+    number: int
+    kind: str
+
+
+@dataclass(kw_only=True, slots=True)
+class StageEnd(BaseEvent):
+    type: Literal["stage_end"] = "stage_end"
+    visit: Visit
+
+
+@dataclass(kw_only=True, slots=True)
 class InputNeeded(BaseEvent):
     type: Literal["input_needed"] = "input_needed"
     request_id: str
@@ -93,6 +107,8 @@ Event = (
     | ToolEnd
     | ThreadStart
     | ThreadEnd
+    | StageStart
+    | StageEnd
     | InputNeeded
     | Done
 )

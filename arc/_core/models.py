@@ -13,6 +13,7 @@ from arc._core.usage import Charge, Quote, Reservation, Tokens
 
 Block = dict[str, Any]
 TIERS = ("fast", "medium", "strong")
+FALLING_BACK_TO = " or "  # joins several models into one name
 IMAGE_TOKENS = 5_400  # at most, since the API scales a larger image down
 
 

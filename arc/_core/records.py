@@ -68,6 +68,7 @@ class Episode(Record):
     summary: str
     status: EpisodeStatus = "completed"
     error: str | None = None
+    output: Any = None  # of a flow's stage that declares one
     tool_calls: list[ToolCall] = []
     files_read: list[str] = []
     files_modified: list[str] = []
@@ -171,6 +172,8 @@ class Task(Record):
     tier: str = ""
     typed: bool = False  # it was given an `output_type`
     caller: Any = None  # as far as JSON can hold it
+    metadata: dict[str, Any] = {}
+    flow: str | None = None  # its name; the flow itself opens the task's flow log
     budget_usd: float | None = None
     on_workers: bool = False  # some attempt has handed threads to workers
     attempt: int = 1  # goes up with each resume
@@ -196,6 +199,23 @@ class Assignment(Record):
     local: bool = False
     background: bool = False
     batch_id: str | None = None
+    # Only a flow sets these.
+    tools: list[str] | None = None
+    sections: list[tuple[str, str]] = []  # a tag and its text, for the first message
+    output_schema: dict[str, Any] | None = None
+
+
+class Visit(BaseModel):
+    """One pass through a stage of a flow."""
+
+    name: str
+    number: int  # counted for each stage, from 1
+    kind: str
+    status: str = "running"
+    text: str = ""
+    error: str | None = None
+    output: Any = None
+    artifacts: list[Artifact] = []  # of a tool stage; a thread's are on its episode
 
 
 class Batch(Record):
@@ -267,6 +287,7 @@ class RunResult(BaseModel):
     episodes: list[Episode] = []
     artifacts: list[Artifact] = []
     usage: Usage = Field(default_factory=Usage)
+    metadata: dict[str, Any] = {}
     error: str | None = None
     reason: str | None = None
     warnings: list[str] = []  # the orchestrator's; a thread's are on its episode

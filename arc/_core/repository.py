@@ -19,6 +19,7 @@ from arc._core.records import (
     Record,
     SessionMemo,
     Task,
+    Visit,
     now,
 )
 from arc._core.store import Append, Delete, DropLog, ExpireLog, Lease, Put, Row, Store, Write
@@ -81,6 +82,10 @@ def session_log(session_id: str) -> str:
     return f"session:{session_id}"
 
 
+def flow_log(task_id: str) -> str:
+    return f"flow:{task_id}"
+
+
 def bill_log(task_id: str) -> str:
     return f"bill:{task_id}"
 
@@ -115,6 +120,12 @@ class Repository:
     async def episodes_of(self, task_id: str) -> list[Episode]:
         """A task's episodes in dispatch order."""
         return sorted(await self.episodes.where("task_id", task_id), key=lambda e: e.index)
+
+    async def visits(self, task_id: str) -> list[Visit]:
+        """A flow's passes through its stages, in order."""
+        entries = await self.entries(flow_log(task_id))
+        latest = {(e["name"], e["number"]): e for e in entries if e["type"].startswith("stage")}
+        return [Visit.model_validate(entry) for entry in latest.values()]
 
     async def usage(self, task_id: str) -> Usage:
         entries = await self.entries(bill_log(task_id))

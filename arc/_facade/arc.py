@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable, Mapping
 from functools import partial
-from typing import Any, Self, Unpack
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from arc._core.collector import import_heavy
 from arc._core.errors import ArcError, ConfigError, NotFoundError
 from arc._core.events import Done, Event
-from arc._core.records import Episode, EpisodeTrace, Question, RunResult, Task
+from arc._core.records import Episode, EpisodeTrace, Question, RunResult, Task, Visit
 from arc._core.settings import load_settings
 from arc._facade.answers import give_answer, pending_questions
 from arc._facade.arguments import ResumeOptions, RunOptions, checked_id, checked_request
@@ -25,6 +26,9 @@ from arc._orchestration.control import Control
 from arc._orchestration.request import TaskRequest
 from arc._orchestration.results import as_it_stands, interrupted_result, result_of
 from arc.consolidation import Memory
+
+if TYPE_CHECKING:
+    from arc._flows.model import Flow
 
 
 class Arc:
@@ -44,7 +48,7 @@ class Arc:
         """`memory`, for another scope of the same store."""
         return self._parts.memory(checked_id("scope", scope) or self.settings.scope).memory
 
-    async def run(self, prompt: str | None, **options: Unpack[RunOptions]) -> RunResult:
+    async def run(self, prompt: str | None = None, **options: Unpack[RunOptions]) -> RunResult:
         """Do a task. Its failure is in the result; wrong usage and an unusable store raise."""
         async with contextlib.aclosing(self.stream(prompt, **options)) as events:
             async for event in events:
@@ -52,7 +56,7 @@ class Arc:
                     return event.result
         raise AssertionError("every stream ends with Done")
 
-    def run_sync(self, prompt: str | None, **options: Unpack[RunOptions]) -> RunResult:
+    def run_sync(self, prompt: str | None = None, **options: Unpack[RunOptions]) -> RunResult:
         """`run`, then `close`, from sync code or a notebook."""
 
         async def run_and_close() -> RunResult:
@@ -62,7 +66,7 @@ class Arc:
         return run_blocking(run_and_close())
 
     async def stream(
-        self, prompt: str | None, **options: Unpack[RunOptions]
+        self, prompt: str | None = None, **options: Unpack[RunOptions]
     ) -> AsyncGenerator[Event]:
         """Do a task and yield its events. Closing the stream early pauses the task."""
         run = self._launch(prompt, options, steered=False)
@@ -72,7 +76,7 @@ class Arc:
         finally:
             await run._interrupt()
 
-    async def start(self, prompt: str | None, **options: Unpack[RunOptions]) -> Run:
+    async def start(self, prompt: str | None = None, **options: Unpack[RunOptions]) -> Run:
         """Start a task, and return a handle to watch and steer it by."""
         run = self._launch(prompt, options, steered=True)
         await run._accepted()
@@ -129,6 +133,17 @@ class Arc:
 
     async def episodes(self, task_id: str) -> list[Episode]:
         return await self._repository.episodes_of((await self.task(task_id)).id)
+
+    async def stages(self, task_id: str) -> list[Visit]:
+        """Each pass through a stage of the task's flow, in order."""
+        task = await self.task(task_id)
+        stopped = {"status": task.status}
+        visits = await self._repository.visits(task.id)
+        return [v.model_copy(update=stopped) if v.status == "running" else v for v in visits]
+
+    async def check_flow(self, flow: "Flow | str | PathLike[str]") -> "Flow":
+        """The flow, or a ConfigError that names all that is wrong with it. Needs no key."""
+        return await asyncio.to_thread(self._parts.checked_flow, flow)
 
     async def episode(self, episode_id: str) -> Episode:
         episode = await self._repository.episodes.get(episode_id)

@@ -1,10 +1,11 @@
 """Checking a run's arguments before anything is stored or sent."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from pydantic import BaseModel
+from pydantic_core import from_json, to_json
 
 from arc._core.errors import ConfigError
 from arc._core.text import did_you_mean, new_id, well_formed
@@ -13,6 +14,7 @@ from arc._orchestration.request import TaskRequest
 
 MAX_PROMPT_CHARS = 4_000_000
 MAX_ID_CHARS = 200
+MAX_METADATA_BYTES = 100_000
 
 
 class ResumeOptions(TypedDict, total=False):
@@ -21,12 +23,15 @@ class ResumeOptions(TypedDict, total=False):
     scope: str | None
     caller: Any
     budget_usd: float | None
+    flow: Any  # a path or a Flow
 
 
 class RunOptions(ResumeOptions, total=False):
     session_id: str | None
     task_id: str | None
     history: Sequence[Any] | None
+    regions: Mapping[str, str] | None
+    metadata: Mapping[str, Any] | None
 
 
 def checked_request(prompt: str | None, options: RunOptions) -> TaskRequest:
@@ -34,8 +39,11 @@ def checked_request(prompt: str | None, options: RunOptions) -> TaskRequest:
         raise TypeError(
             f"Unknown argument {name!r}.{did_you_mean(name, RunOptions.__annotations__)}"
         )
-    continues = prompt is None and options.get("task_id")
-    if not continues and not (isinstance(prompt, str) and prompt.strip()):
+    flow, regions = options.get("flow"), options.get("regions")
+    if regions is not None and flow is None:
+        raise ConfigError("Regions belong to a flow: give one, or leave them out.")
+    needs_none = prompt is None and (options.get("task_id") or flow is not None)
+    if not needs_none and not (isinstance(prompt, str) and prompt.strip()):
         raise ConfigError("The prompt is empty: say what you want done.")
     if prompt and len(prompt) > MAX_PROMPT_CHARS:
         raise ConfigError(
@@ -53,7 +61,33 @@ def checked_request(prompt: str | None, options: RunOptions) -> TaskRequest:
         model=checked_id("model", options.get("model")),
         caller=options.get("caller"),
         budget_usd=checked_budget(options.get("budget_usd")),
+        metadata=_checked_metadata(options.get("metadata")),
+        flow=flow,
+        regions=None if regions is None else _checked_regions(regions),
     )
+
+
+def _checked_regions(regions: Mapping[str, str]) -> dict[str, str]:
+    is_mapping = isinstance(regions, Mapping)
+    if not (is_mapping and all(isinstance(x, str) for pair in regions.items() for x in pair)):
+        raise ConfigError("regions must map each region's name to its text.")
+    if sum(map(len, regions.values())) > MAX_PROMPT_CHARS:
+        raise ConfigError(
+            f"The regions are over {MAX_PROMPT_CHARS:,} characters: put the material in a file."
+        )
+    return {name: well_formed(text) for name, text in regions.items()}
+
+
+def _checked_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    if metadata is None:
+        return None
+    try:
+        document = to_json(dict(metadata), inf_nan_mode="null")
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"metadata must be a dict that JSON can hold: {error}") from None
+    if len(document) > MAX_METADATA_BYTES:
+        raise ConfigError(f"metadata is over {MAX_METADATA_BYTES:,} bytes as JSON.")
+    return dict(from_json(document))
 
 
 def checked_budget(usd: float | None) -> float | None:

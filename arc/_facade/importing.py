@@ -11,7 +11,7 @@ from pydantic_core import from_json, to_json
 
 from arc._core.errors import ConfigError
 from arc._core.records import FORMAT_VERSION, Episode, EpisodeTrace, Task
-from arc._core.repository import Repository, bill_log, session_log, thread_log
+from arc._core.repository import Repository, bill_log, flow_log, session_log, thread_log
 from arc._core.store import Append, ExpireLog, Write
 from arc._core.text import did_you_mean
 from arc._core.transcript import Entry, Transcript
@@ -197,7 +197,7 @@ def _log(item: Any, masker: Masker) -> _Log:
     if log.name.startswith(bill_log("")):
         for entry in log.entries:
             Charge.model_validate(entry)
-    elif log.name.startswith((session_log(""), thread_log(""))):
+    elif log.name.startswith((session_log(""), thread_log(""), flow_log(""))):
         Transcript.of(log.entries)
     return log
 

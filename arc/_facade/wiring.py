@@ -4,9 +4,10 @@ import asyncio
 import copy
 import functools
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from arc._core.errors import ConfigError
+from arc._core.records import Task
 from arc._core.repository import Repository
 from arc._core.settings import Settings
 from arc._facade.undo import expire_copies, undo_folder
@@ -14,6 +15,7 @@ from arc._loop.hooks.registry import HookRegistry
 from arc._loop.late_bill import billing_consolidation
 from arc._models.gateway import Gateway
 from arc._models.history import checked_history
+from arc._orchestration.request import TaskRequest
 from arc._orchestration.services import Services
 from arc._orchestration.toolset import Toolset
 from arc._skills.library import SkillLibrary
@@ -31,6 +33,8 @@ from arc.sandbox._choice import SandboxChoice
 from arc.stores import RedisStore, SQLiteStore, open_index, open_store
 
 if TYPE_CHECKING:
+    from arc._flows.checks import Available
+    from arc._flows.model import Flow
     from arc._workers.crew import RedisCrew
     from arc._workers.link import Link
     from arc._workers.worker import Worker
@@ -98,8 +102,27 @@ class Parts:
             workspace=self._workspace,
             masker=self.masker,
             overflow=self._overflow,
+            open_flow=self._open_flow,
             crew=self.crew if isinstance(self.store, RedisStore) else None,
         )
+
+    def checked_flow(self, flow: Any) -> "Flow":
+        from arc._flows.opening import checked_flow
+
+        return checked_flow(flow, self._available_to_flows())
+
+    async def _open_flow(
+        self, services: Services, request: TaskRequest, task: Task
+    ) -> tuple[Task, Any]:
+        available = await asyncio.to_thread(self._available_to_flows)
+        from arc._flows.opening import open_flow
+
+        return await open_flow(available, services, request, task)
+
+    def _available_to_flows(self) -> "Available":
+        from arc._facade.flows import available
+
+        return available(self.settings, self.models, self._skills, self.toolset)
 
     async def crew(self) -> "RedisCrew":
         if self._crew is None:

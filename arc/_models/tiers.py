@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import chain
 
 from arc._core.errors import ConfigError
-from arc._core.models import ModelChoice
+from arc._core.models import FALLING_BACK_TO, ModelChoice
 from arc._core.settings import Settings
 from arc._core.text import did_you_mean, one_line
 
@@ -51,6 +51,8 @@ class Tiers:
 
     def choices(self, name: str) -> list[ModelChoice]:
         """The model, then its fallbacks."""
+        if FALLING_BACK_TO in name:
+            return [c for each in name.split(FALLING_BACK_TO) for c in self.choices(each)]
         tier = name.strip().lower()
         if tier in self.models:
             return [ModelChoice(tier, model) for model in self.models[tier]]

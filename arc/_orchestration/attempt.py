@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic_core import from_json
 
@@ -13,11 +13,20 @@ from arc._core.repository import thread_log
 from arc._core.store import ExpireLog
 from arc._core.text import derived_id
 from arc._core.transcript import Entry
-from arc._orchestration.orchestrator import Orchestrator
 from arc._orchestration.pool import ThreadPool
 from arc._orchestration.running import RunningTask
 
 _WIDE = 32  # threads at once
+
+
+class Director(Protocol):
+    """What decides a task's steps: the orchestrator, or a flow."""
+
+    output: Any
+
+    async def begin(self, prompt: str, history: list[dict[str, Any]] | None) -> None: ...
+
+    async def run(self) -> None: ...
 
 
 class Attempt:
@@ -26,12 +35,12 @@ class Attempt:
         self._pool = pool
         self._deadline: asyncio.Timeout | None = None
 
-    async def run(self, orchestrator: Orchestrator) -> None:
+    async def run(self, director: Director) -> None:
         running = self._running
         self._begin()
         try:
-            await self._work(orchestrator)
-            await self._save_ending(running.session.transcript.turn.ending or {})
+            await self._work(director)
+            await self._save_ending(running.main.transcript.turn.ending or {})
         except Suspended as suspension:
             self._update(status="paused", reason=suspension.reason, error=str(suspension))
         except BaseException:
@@ -44,14 +53,18 @@ class Attempt:
     async def abandon(self, why: str) -> None:
         """End the task without continuing it."""
         self._begin()
-        ending = self._running.session.transcript.turn.ending
+        ending = self._running.main.transcript.turn.ending
         await self._save_ending(ending or {"status": "cancelled", "error": why})
         await self._running.journal.flush()
 
     def send(self, text: str) -> None:
-        if self._running.session.transcript.turn.ending:
+        main, session = self._running.main, self._running.session
+        if main.transcript.turn.ending:
             raise ArcError("The task has ended. Start another in its session.")
-        self._running.session.post(text)
+        main.post(text)
+        turn = session.transcript.turn
+        if session is not main and turn.opening and not turn.ending:  # an orchestrator stage
+            session.post(text)
 
     def set_budget(self, usd: float) -> None:
         running = self._running
@@ -68,38 +81,38 @@ class Attempt:
     async def cancel_thread(self, episode_id: str) -> None:
         await self._pool.cancel(episode_id)
 
-    async def _work(self, orchestrator: Orchestrator) -> None:
-        session, control = self._running.session, self._running.control
+    async def _work(self, director: Director) -> None:
+        main, control = self._running.main, self._running.control
         seconds = self._running.services.settings.deadline
         if budget_usd := control.budget_usd:
             control.budget_usd = None  # one that is refused must not block the next resume
             self.set_budget(budget_usd)
             control.budget_usd = budget_usd
         control.halt, control.live = None, self
-        while control.unsent and not session.transcript.turn.ending:
+        while control.unsent and not main.transcript.turn.ending:
             self.send(control.unsent.pop(0))
         try:
             async with asyncio.timeout(seconds) as self._deadline:
                 # A turn that ended just before a crash must not restart its threads.
-                if not (control.cancel_requested or session.transcript.turn.ending):
-                    await self._orchestrate(orchestrator)
+                if not (control.cancel_requested or main.transcript.turn.ending):
+                    await self._orchestrate(director)
         except ModelError as error:
-            session.end("failed", error=str(error))
+            main.end("failed", error=str(error))
         except TimeoutError:
             if not control.cancel_requested:
                 raise Suspended("deadline", f"The deadline of {seconds:g} s passed.") from None
         finally:
             control.live, control.halt = None, Suspended("interrupted", "The task has stopped.")
             await self._pool.interrupt()
-        if not session.transcript.turn.ending:
-            session.end("cancelled", error="The task was cancelled.")
+        if not main.transcript.turn.ending:
+            main.end("cancelled", error="The task was cancelled.")
 
-    async def _orchestrate(self, orchestrator: Orchestrator) -> None:
+    async def _orchestrate(self, director: Director) -> None:
         self._pool.continue_background_threads()
         is_wide = self._running.services.settings.max_concurrency >= _WIDE
         try:
             with collecting_less_often() if is_wide else contextlib.nullcontext():
-                await orchestrator.run()
+                await director.run()
         except Suspended as suspension:
             self._running.control.halt = suspension
             await self._pool.settle()
@@ -130,7 +143,8 @@ class Attempt:
 
     def _update(self, **changes: Any) -> None:
         running = self._running
-        if warnings := running.session.transcript.turn.evidence.warnings:
-            changes["warnings"] = running.services.masker.mask_json(warnings)
+        seen = (c.transcript.turn.evidence.warnings for c in (running.session, running.main))
+        if warnings := running.services.masker.mask_json([w for each in seen for w in each]):
+            changes["warnings"] = list(dict.fromkeys(running.task.warnings + warnings))
         running.task = running.task.model_copy(update={**changes, "updated_at": now()})
         running.journal.stage(running.services.repository.tasks.put(running.task))

@@ -26,6 +26,10 @@ def section(tag: str, body: str) -> list[Block]:
     return [text_block(f"<{tag}>\n{body}\n</{tag}>")]
 
 
+def sections(tagged: Sequence[tuple[str, str]]) -> list[Block]:
+    return [block for tag, body in tagged for block in section(tag, body)]
+
+
 def describe(episode: Episode, summary_chars: int | None = None) -> str:
     """What was observed comes before the thread's own account, so no cut can remove it."""
     lines = [f"Episode {episode.id}: {episode.status}"]

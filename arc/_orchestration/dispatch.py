@@ -20,7 +20,10 @@ Many = Annotated[list[str], Field(max_length=1_000)]
 
 
 class Dispatcher:
-    def __init__(self, running: RunningTask, pool: ThreadPool) -> None:
+    def __init__(
+        self, running: RunningTask, pool: ThreadPool, fixed: dict[str, Any] | None = None
+    ) -> None:
+        self._fixed = fixed or {}  # fields of every assignment that no argument gives
         self._running = running
         self._pool = pool
         self._in_order = asyncio.Lock()
@@ -83,6 +86,7 @@ class Dispatcher:
                     skill=services.skills.named(skill).name if skill else None,
                     local=local,
                     background=background,
+                    **self._fixed,
                 )
                 self._check_thread_limit()
                 if for_each is None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from arc._core.events import ThreadEnd
 from arc._core.evidence import Evidence
@@ -49,11 +49,12 @@ def _observe(
         summary=masker.mask(ending.get("text", "")),
         status=ending["status"],
         error=clip(masker.mask(ending["error"]), 2_000) if "error" in ending else None,
+        output=masker.mask_json(from_json(ending["document"])) if "document" in ending else None,
         tool_calls=[_tool_call(call, result, masker) for call, result in turn.calls],
         files_read=evidence.read,
         files_modified=evidence.modified,
         file_hashes=evidence.hashes,
-        artifacts=_artifacts(services.workspace, evidence, assignment.expect_files),
+        artifacts=delivered(services.workspace, evidence, assignment.expect_files),
         warnings=masker.mask_json(evidence.warnings),
         model=turn.model or services.models.resolve(assignment.model).model,
         tier=services.models.resolve(assignment.model).tier,
@@ -80,7 +81,7 @@ def _tool_call(call: Block, result: Entry, masker: Masker) -> ToolCall:
     )
 
 
-def _artifacts(workspace: Workspace, evidence: Evidence, expected: Sequence[str]) -> list[Artifact]:
+def delivered(workspace: Workspace, evidence: Evidence, expected: Sequence[str]) -> list[Artifact]:
     """What the thread delivered, as found on the disk."""
     artifacts = dict(evidence.artifacts)
     for path in evidence.modified:

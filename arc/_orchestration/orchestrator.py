@@ -1,15 +1,14 @@
 """The orchestrator's turn: its first message, its tools, and what counts as an answer."""
 
 import asyncio
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, JsonValue, RootModel, ValidationError
-from pydantic_core import to_json
+from pydantic import BaseModel, JsonValue, RootModel
 
 from arc._core.errors import Suspended
-from arc._core.models import Block, text_block
+from arc._core.models import text_block
 from arc._core.records import now
 from arc._loop.clock import Clock
 from arc._loop.journal import Conversation
@@ -19,11 +18,9 @@ from arc._orchestration.dispatch import Dispatcher
 from arc._orchestration.lookup import Lookup
 from arc._orchestration.pool import ThreadPool
 from arc._orchestration.running import RunningTask
-from arc._tools.tool import describe_problems
+from arc._orchestration.typed_answers import accepted, answer_format
 
 _LISTING_CHARS = 6_000
-_OUTPUT_RETRIES = 2
-_FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*)\n```", re.DOTALL | re.MULTILINE)
 
 
 @dataclass
@@ -33,7 +30,12 @@ class Orchestrator:
     output_type: type[BaseModel] | None
     output: Any = None  # for the live caller: the stored copy is JSON, and masked
 
-    async def begin(self, prompt: str, history: list[dict[str, Any]] | None) -> None:
+    async def begin(
+        self,
+        prompt: str,
+        history: list[dict[str, Any]] | None,
+        sections: Sequence[tuple[str, str]] = (),
+    ) -> None:
         """Open this task's turn in its session. Nothing is awaited between the writes."""
         services, session = self.running.services, self.running.session
         settings = services.settings
@@ -51,7 +53,8 @@ class Orchestrator:
             *briefing.section("environment", environment),
             *briefing.section("workspace", listing),
             *([text_block(notes.text)] if notes.text else []),
-            *self._answer_format(),
+            *briefing.sections(sections),
+            *answer_format(self.output_type.model_json_schema() if self.output_type else None),
             text_block(prompt),
         ]
         session.close_open_calls()
@@ -93,30 +96,14 @@ class Orchestrator:
             parts.append(f"{briefing.prompt('skills')}\n\n{services.skills.catalogue}")
         return "\n\n".join([*parts, services.settings.system_prompt]).strip()
 
-    def _answer_format(self) -> list[Block]:
-        if self.output_type is None:
-            return []
-        schema = to_json(self.output_type.model_json_schema()).decode()
-        rule = "A program reads your final reply. It must be only JSON that fits this schema:"
-        return briefing.section("answer_format", f"{rule}\n{schema}")
-
     async def _judge(self, conversation: Conversation, answer: str) -> None:
         if self.output_type is None and not self.running.task.typed:
             conversation.end("completed", text=answer)
             return
         # A task that is resumed without its type can still be held to JSON.
         expected: type[BaseModel] = self.output_type or RootModel[JsonValue]
-        fenced = _FENCED.search(answer)
-        document = fenced[1] if fenced else answer
-        try:
-            output = expected.model_validate_json(document)
-        except ValidationError as error:
-            problem = f"does not fit {expected.__name__}: {describe_problems(error)}."
-            if conversation.transcript.turn.notices["invalid_output"] < _OUTPUT_RETRIES:
-                conversation.notify("invalid_output", f"Your answer {problem} Send only the JSON.")
-            else:
-                conversation.end("failed", text=answer, error=f"The answer still {problem}")
-        else:
+        if typed := accepted(conversation, answer, expected):
+            output, document = typed
             self.output = output if self.output_type else None
             conversation.end("completed", text=answer, document=document)
 

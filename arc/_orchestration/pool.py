@@ -167,6 +167,10 @@ class ThreadPool:
         self.ended.add(episode.id)
         return episode
 
+    def forget_listing(self) -> None:
+        """The next threads are to see the workspace as it is by then."""
+        self._siblings = None
+
     def _current_siblings(self) -> Siblings:
         transcript = self._running.session.transcript
         if self._siblings is None or self._siblings[0] != transcript.turn.steps:

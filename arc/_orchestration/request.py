@@ -16,3 +16,6 @@ class TaskRequest:
     caller: Any
     budget_usd: float | None = None
     model: str | None = None  # the orchestrator's, in place of the setting
+    metadata: dict[str, Any] | None = None
+    flow: Any = None  # a path or a Flow
+    regions: dict[str, str] | None = None

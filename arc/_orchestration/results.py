@@ -35,6 +35,8 @@ async def result_of(repository: Repository, task: Task) -> RunResult:
     episodes = await repository.episodes_of(task.id)
     by_ending = sorted(episodes, key=lambda episode: episode.created_at)
     artifacts = {a.path: a for episode in by_ending for a in episode.artifacts}
+    if task.flow:
+        artifacts |= {a.path: a for v in await repository.visits(task.id) for a in v.artifacts}
     return RunResult(
         task_id=task.id,
         session_id=task.session_id,
@@ -44,6 +46,7 @@ async def result_of(repository: Repository, task: Task) -> RunResult:
         episodes=episodes,
         artifacts=list(artifacts.values()),
         usage=await repository.usage(task.id),
+        metadata=task.metadata,
         error=task.error,
         reason=task.reason,
         warnings=task.warnings,

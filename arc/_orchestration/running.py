@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
 from arc._core.events import Event
 from arc._core.records import Task
-from arc._core.repository import session_log
+from arc._core.repository import flow_log, session_log
 from arc._core.store import Lease
 from arc._loop.agent import Agent
 from arc._loop.bill import Bill
@@ -47,6 +50,8 @@ class RunningTask:
     caller: Any = None
     elsewhere: Elsewhere | None = None
     tool_slot: Callable[[], AbstractAsyncContextManager[object]] | None = None
+    flow: Conversation | None = None
+    output_types: dict[str, type[BaseModel]] = field(default_factory=dict)  # by schema
 
     @classmethod
     async def open(
@@ -65,17 +70,24 @@ class RunningTask:
         asked = await repository.questions.where("task_id", task.id)
         questions = Questions(asked, journal, control, callback if callable(callback) else None)
         running = cls(services, task, journal, session, bill, questions, control, publish)
+        if task.flow:
+            running.flow = await journal.conversation(flow_log(task.id))
         if limit := services.settings.max_concurrent_tools:
             slots = asyncio.Semaphore(limit)
             running.tool_slot = lambda: slots
         return running
+
+    @property
+    def main(self) -> Conversation:
+        """The one whose ending is the task's."""
+        return self.flow or self.session
 
     @cached_property
     def tool_groups(self) -> SessionGroups:
         return SessionGroups(self.services.toolset.groups, self.journal, self.services.masker)
 
     def _stop_asked(self, episode_id: str | None) -> Literal["cancelled", "paused"] | None:
-        control, has_ended = self.control, self.session.transcript.turn.ending
+        control, has_ended = self.control, self.main.transcript.turn.ending
         if control.cancel_requested or episode_id in control.threads_to_cancel or has_ended:
             return "cancelled"
         return "paused" if control.pause_requested or control.halt else None
@@ -108,6 +120,7 @@ class RunningTask:
             scope=self.task.scope,
             workspace=self.services.settings.workspace,
             caller=self.caller,
+            metadata=copy.deepcopy(self.task.metadata),
             evidence=conversation.transcript.turn.evidence,
             meter=self.bill.meter(details.get("episode_id") or "orchestrator"),
             **details,
@@ -120,6 +133,33 @@ class RunningTask:
         )
         reporter = self.reporter(episode_id)
         return PersonChannel(settings, masker, self.questions, reporter, clock, answers)
+
+    def tool_path(
+        self,
+        conversation: Conversation,
+        context: ThreadContext,
+        channel: PersonChannel,
+        tools: Sequence[Tool],
+    ) -> ToolPath:
+        services = self.services
+        stop_asked = partial(self._stop_asked, context.episode_id)
+        hooks = Hooks(
+            services.hooks, conversation, context, services.masker, channel.clock, stop_asked
+        )
+        approvals = Approvals(channel, conversation.transcript, tools)
+        return ToolPath(
+            offered=tools,
+            conversation=conversation,
+            thread=context,
+            reporter=channel.reporter,
+            hooks=hooks,
+            permit=approvals.permit,
+            apply_rules=approvals.apply_rules,
+            admit=partial(self._admit, channel.clock),
+            masker=services.masker,
+            overflow=services.overflow,
+            max_output=services.settings.max_tool_output,
+        )
 
     def agent(
         self,
@@ -139,29 +179,12 @@ class RunningTask:
         waiting = partial(self._waiting_to_ask, channel.clock)
         meter = context.meter = self.bill.meter(context.episode_id or "orchestrator", waiting)
         compact_at = settings.compact_at or services.models.context_limit(model) * 4 // 5
-        stop_asked = partial(self._stop_asked, context.episode_id)
-        hooks = Hooks(
-            services.hooks, conversation, context, services.masker, channel.clock, stop_asked
-        )
-        approvals = Approvals(channel, conversation.transcript, tools)
-        tool_path = ToolPath(
-            offered=tools,
-            conversation=conversation,
-            thread=context,
-            reporter=channel.reporter,
-            hooks=hooks,
-            permit=approvals.permit,
-            apply_rules=approvals.apply_rules,
-            admit=partial(self._admit, channel.clock),
-            masker=services.masker,
-            overflow=services.overflow,
-            max_output=services.settings.max_tool_output,
-        )
+        tool_path = self.tool_path(conversation, context, channel, tools)
         return Agent(
             conversation=conversation,
             system=system,
             tools=tool_path,
-            hooks=hooks,
+            hooks=tool_path.hooks,
             models=services.models,
             model=model,
             meter=meter,

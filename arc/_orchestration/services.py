@@ -2,14 +2,16 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from arc._core.memory import Recollection
 from arc._core.models import Message, Meter, Models
-from arc._core.records import Episode
+from arc._core.records import Episode, Task
 from arc._core.repository import Repository
 from arc._core.settings import Settings
 from arc._loop.hooks.registry import HookRegistry
 from arc._orchestration.crew import Crew
+from arc._orchestration.request import TaskRequest
 from arc._orchestration.toolset import Toolset
 from arc._skills.library import SkillLibrary
 from arc._tools.local.workspace import Workspace
@@ -33,4 +35,6 @@ class Services:
     workspace: Workspace
     masker: Masker
     overflow: Overflow
+    # Checks a task's flow. Gives the task, and what makes its Director from (running, pool).
+    open_flow: Callable[["Services", TaskRequest, Task], Awaitable[tuple[Task, Any]]]
     crew: Callable[[], Awaitable[Crew]] | None = None  # if the store can have workers

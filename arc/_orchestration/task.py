@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -14,7 +15,7 @@ from arc._core.leases import holding, session_lease, task_lease
 from arc._core.records import RunResult, Task
 from arc._core.repository import Repository
 from arc._core.text import derived_id, new_id
-from arc._orchestration.attempt import Attempt
+from arc._orchestration.attempt import Attempt, Director
 from arc._orchestration.control import Control
 from arc._orchestration.orchestrator import Orchestrator
 from arc._orchestration.pool import ThreadPool
@@ -35,6 +36,9 @@ async def run_task(
         if lease is None:
             raise ArcError(f"The task {request.task_id} is already running.")
         task = await _new_or_stored(services, request)
+        direct = partial(Orchestrator, output_type=request.output_type)
+        if task.flow or request.flow is not None:
+            task, direct = await services.open_flow(services, request, task)
         control.accepted.set()
         if task.status in ("running", "paused"):
             async with _turn_in_session(repository, task.session_id):
@@ -45,9 +49,9 @@ async def run_task(
                 if services.settings.workers and services.crew:
                     running.task = task.model_copy(update={"on_workers": True})
                     async with (await services.crew()).working_on(running, lease):
-                        live_output = await _attempt(running, request)
+                        live_output = await _attempt(running, request, direct)
                 else:
-                    live_output = await _attempt(running, request)
+                    live_output = await _attempt(running, request, direct)
                 task = running.task
     result = await result_of(repository, task)
     output = result.output if live_output is None else live_output
@@ -55,14 +59,18 @@ async def run_task(
     return result
 
 
-async def _attempt(running: RunningTask, request: TaskRequest) -> Any:
+async def _attempt(
+    running: RunningTask,
+    request: TaskRequest,
+    direct: Callable[[RunningTask, ThreadPool], Director],
+) -> Any:
     pool = await ThreadPool.of(running)
-    orchestrator = Orchestrator(running, pool, request.output_type)
+    director = direct(running, pool)
     if running.task.attempt == 0:
         await _abandon_earlier_turn(running)
-        await orchestrator.begin(request.prompt or "", request.history)
-    await Attempt(running, pool).run(orchestrator)
-    return orchestrator.output
+        await director.begin(request.prompt or "", request.history)
+    await Attempt(running, pool).run(director)
+    return director.output
 
 
 async def _recall_threads(services: Services, task: Task) -> None:
@@ -74,15 +82,17 @@ async def _recall_threads(services: Services, task: Task) -> None:
 async def _new_or_stored(services: Services, request: TaskRequest) -> Task:
     settings, scope = services.settings, services.repository.scope
     prompt_hash = request.prompt and derived_id("prompt", request.prompt)
+    metadata = services.masker.mask_json(request.metadata)
     task = await services.repository.tasks.get(request.task_id)
     if task is None:
-        if request.prompt is None:
+        if request.prompt is None and request.flow is None:
             raise NotFoundError(f"There is no task {request.task_id!r} in scope {scope!r}.")
         task = Task(
             id=request.task_id,
             scope=scope,
             session_id=request.session_id or new_id("session"),
-            prompt=services.masker.mask(request.prompt),
+            prompt=services.masker.mask(request.prompt or ""),
+            metadata=metadata or {},
             prompt_hash=prompt_hash or "",
             typed=request.output_type is not None,
             caller=services.masker.mask_json(to_jsonable_python(request.caller, fallback=_unkept)),
@@ -93,6 +103,8 @@ async def _new_or_stored(services: Services, request: TaskRequest) -> Task:
         task.session_id,
     ):
         raise ConfigError(f"The task {task.id} has another prompt or session: use a new id.")
+    if metadata not in (None, task.metadata):
+        raise ConfigError(f"The task {task.id} has other metadata: use a new id.")
     # A task keeps its model, unless the request or the settings name one.
     is_named = "model" in settings.model_fields_set or not task.tier
     choice = services.models.resolve(request.model or (settings.model if is_named else task.tier))

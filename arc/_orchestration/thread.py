@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import filterfalse
 
-from arc._core.errors import ArcError, StoreError
+from arc._core.errors import ArcError, ConfigError, StoreError
 from arc._core.events import ThreadStart
 from arc._core.evidence import Evidence
 from arc._core.models import text_block
@@ -20,8 +20,10 @@ from arc._orchestration import briefing
 from arc._orchestration.episode import leave_episode
 from arc._orchestration.running import RunningTask
 from arc._orchestration.siblings import Siblings
+from arc._orchestration.typed_answers import accepted, answer_format, model_of_schema, schema_key
 from arc._skills.library import instructions
 from arc._tools.context import ThreadContext
+from arc._tools.tool import Tool
 
 _REQUEST_CHARS = 6_000
 _INCOMPLETE = "INCOMPLETE"
@@ -84,7 +86,7 @@ class Thread:
                     "failed", error=self.running.services.masker.mask(well_formed(str(cause)))
                 )
         finally:
-            await _clean_up(conversation, context)
+            await clean_up(conversation, context)
 
     async def _take_turn(
         self, conversation: Conversation, context: ThreadContext, clock: Clock
@@ -100,7 +102,7 @@ class Thread:
             context,
             channel,
             system=briefing.prompt("thread"),
-            tools=tools,
+            tools=self._narrowed(tools),
             model=self.assignment.model,
             max_steps=self._max_steps,
             judge=self._judge,
@@ -111,6 +113,15 @@ class Thread:
         )
         agent.on_reply_begin = self.warmed.set
         await take_turn(agent)
+
+    def _narrowed(self, tools: list[Tool]) -> list[Tool]:
+        wanted = self.assignment.tools
+        if wanted is None:
+            return tools
+        missing = set(wanted) - {tool.name for tool in tools}
+        if missing and self.running.services.settings.tool_provider:  # not known any sooner
+            raise ConfigError(f"The tool_provider does not give: {', '.join(sorted(missing))}.")
+        return [tool for tool in tools if tool.name in wanted]
 
     async def _brief(
         self, conversation: Conversation, context: ThreadContext, groups: dict[str, str]
@@ -131,6 +142,8 @@ class Thread:
             *briefing.section("environment", "\n".join(context.environment)),
             *(block for skill in skills for block in briefing.section("skill", skill)),
             *briefing.context_episodes(self.context_episodes),
+            *briefing.sections(self.assignment.sections),
+            *answer_format(self.assignment.output_schema),
         ]
         own = [
             *([text_block(notes.text)] if notes.text else []),
@@ -161,7 +174,7 @@ class Thread:
                 "missing_files", f"{problem} Create them, or report why you cannot."
             )
         elif not (missing or gave_up):
-            conversation.end("completed", text=report)
+            self._complete(conversation, report, has_steps_left)
         elif not has_steps_left and not turn.notices["missing_files"]:
             conversation.end(
                 "step_limit", text=report, error=f"{self._step_limit} {problem}".strip()
@@ -173,6 +186,14 @@ class Thread:
         else:
             error = problem or "The thread reported that it could not finish."
             conversation.end("incomplete", text=report, error=error)
+
+    def _complete(self, conversation: Conversation, report: str, may_retry: bool) -> None:
+        schema = self.assignment.output_schema
+        if schema is None:
+            return conversation.end("completed", text=report)
+        expected = self.running.output_types.get(schema_key(schema)) or model_of_schema(schema)
+        if typed := accepted(conversation, report, expected, may_retry):
+            conversation.end("completed", text=report, document=typed[1])
 
     async def _missing_files(self, evidence: Evidence) -> list[str]:
         """A file left from before does not count, unless a context episode made it."""
@@ -214,7 +235,7 @@ async def open_thread(running: RunningTask, assignment: Assignment) -> Conversat
     return conversation
 
 
-async def _clean_up(conversation: Conversation, context: ThreadContext) -> None:
+async def clean_up(conversation: Conversation, context: ThreadContext) -> None:
     for cleanup in reversed(context.cleanups):
         try:
             evidence = await cleanup()

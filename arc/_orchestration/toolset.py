@@ -72,6 +72,10 @@ class Toolset:
         names.update(f"a {name} hook" for name in self._hooks)  # no worker may skip a guard
         return sorted(names.union(tool.name for tool in self._thread_tools))
 
+    @property
+    def custom_for_threads(self) -> list[Tool]:
+        return self._thread_tools + [tool for group in self.groups for tool in group.tools]
+
     def offers(self, name: str) -> bool:
         return name in self._chosen
 

@@ -33,6 +33,7 @@ class ThreadContext:
     scope: str
     workspace: Path
     caller: Any = None
+    metadata: dict[str, Any] = field(default_factory=dict)  # the caller's, as JSON
     episode_id: str | None = None
     action: str = ""
     context_episodes: Sequence[Episode] = ()

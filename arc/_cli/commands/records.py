@@ -76,10 +76,12 @@ async def _show_task(arc: "Arc", task_id: str, as_json: bool) -> None:
     task = await arc.task(task_id)
     result = None if task.status == "running" else await arc.result(task_id)
     episodes = result.episodes if result else await arc.episodes(task_id)
+    stages = await arc.stages(task_id)
     if as_json:
-        emit_json({**dict(task), "task_id": task.id, "episodes": episodes, **dict(result or {})})
+        parts = {"task_id": task.id, "episodes": episodes, "stages": stages}
+        emit_json({**dict(task), **parts, **dict(result or {})})
     else:
-        views.print_lines(views.task_page(task, episodes, result))
+        views.print_lines(views.task_page(task, episodes, result, stages))
 
 
 async def _show_episode(arc: "Arc", episode_id: str, as_json: bool) -> None:

@@ -1,8 +1,9 @@
 """Commands that run tasks."""
 
+from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from arc._cli import options
 from arc._cli.execution import ExitCode, command
@@ -14,19 +15,42 @@ from arc._cli.task_flags import TaskFlags, with_task_flags
 @with_task_flags
 async def run(
     flags: TaskFlags,
-    prompt: Annotated[str, Argument(metavar="PROMPT", help="What to do, or - to read stdin.")],
+    prompt: Annotated[
+        str | None, Argument(metavar="[PROMPT]", help="What to do, or - to read stdin.")
+    ] = None,
+    flow: Annotated[
+        Path | None, Option(metavar="FILE", help="Take the steps of this flow.")
+    ] = None,
+    region: Annotated[
+        list[str] | None, Option(metavar="NAME=TEXT|@FILE", help="Fill a region of the flow.")
+    ] = None,
+    meta: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Metadata for the run to carry.")
+    ] = None,
     session: options.Session = None,
     task: options.TaskId = None,
     as_json: options.Json = False,
     events: options.Events = False,
 ) -> ExitCode:
     """Run a task and print its answer."""
+    from arc._cli.pairs import pairs, regions
     from arc._cli.running import run_task
+    from arc._core.errors import ConfigError
 
+    if prompt is None and flow is None:
+        raise ConfigError("Give a PROMPT, or --flow FILE.")
     if prompt == "-":
         prompt = whole_stdin()
     return await run_task(
-        flags, prompt, task_id=task, session_id=session, as_json=as_json, events=events
+        flags,
+        prompt,
+        task_id=task,
+        session_id=session,
+        as_json=as_json,
+        events=events,
+        flow=flow,
+        regions=regions(region),
+        metadata=pairs("--meta", meta),
     )
 
 
