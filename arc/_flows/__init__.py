@@ -1,0 +1,1 @@
+"""Flows: tasks whose steps an author has written down. Nothing here loads until one is used."""

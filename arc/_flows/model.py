@@ -1,0 +1,121 @@
+"""A flow, as a file or a program states it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_serializer, field_validator
+
+END, FAIL = "end", "fail"
+STORED_SCHEMA = "$schema"  # the only key of an output that was a class in the author's process
+MAX_VISITS = 1_000
+MAX_STAGES = 500
+
+Kind = Literal["thread", "orchestrator", "tool", "ask"]
+Status = Literal[
+    "completed", "incomplete", "failed", "timed_out", "step_limit", "cancelled", "interrupted"
+]
+Text = Annotated[str, Field(pattern=r"\S")]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+class Region(_Table):
+    """Pinned text or, with `window`, the latest entries that stages have appended."""
+
+    required: bool = False
+    text: str = ""
+    window: Annotated[int, Field(ge=1, le=MAX_VISITS)] | None = None
+
+
+class Transition(_Table):
+    to: str
+    on: list[Literal[Status, "any"]] = Field(["completed"], min_length=1)
+    when: str | None = None
+    equals: JsonValue = None
+    not_equals: JsonValue = None
+    above: float | None = None
+    below: float | None = None
+
+    _lists = field_validator("on", mode="before")(_as_list)
+
+    @property
+    def tests(self) -> dict[str, Any]:
+        names = ("equals", "not_equals", "above", "below")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+
+class Stage(_Table):
+    thread: Text | None = None
+    orchestrator: Text | None = None
+    tool: Text | None = None
+    ask: Text | None = None
+
+    model: list[str] = []
+    tools: list[str] | None = None
+    skill: str | None = None
+    for_each: Any = None
+    max_steps: Annotated[int, Field(ge=1)] | None = None
+    expect_files: list[str] = []
+    local: bool = False
+    arguments: dict[str, JsonValue] = {}
+    idempotent: bool = False
+    options: list[Text] = []
+
+    output: Any = None  # a field table, or a pydantic model
+    regions: list[str] = []
+    append_to: list[str] = []
+    label: str = ""
+    max_visits: Annotated[int, Field(ge=1, le=MAX_VISITS)] = 50
+    next: list[Transition] = []
+
+    _lists = field_validator(
+        "model", "tools", "expect_files", "regions", "append_to", mode="before"
+    )(_as_list)
+
+    @field_validator("next", mode="before")
+    @classmethod
+    def _accept_one_transition(cls, value: Any) -> Any:
+        steps = [value] if isinstance(value, str | dict) else value
+        if not isinstance(steps, list):
+            return steps
+        return [{"to": step} if isinstance(step, str) else step for step in steps]
+
+    @field_serializer("output")
+    def _as_json(self, output: Any) -> Any:
+        is_class = isinstance(output, type) and issubclass(output, BaseModel)
+        return {STORED_SCHEMA: output.model_json_schema()} if is_class else output
+
+    @property
+    def kinds(self) -> list[Kind]:
+        kinds: list[Kind] = ["thread", "orchestrator", "tool", "ask"]
+        return [kind for kind in kinds if getattr(self, kind) is not None]
+
+    @property
+    def kind(self) -> Kind:
+        return self.kinds[0]
+
+
+class Flow(_Table):
+    """Stages, and the transitions between them. The first stage is the start."""
+
+    name: Text = "flow"
+    regions: dict[str, Region] = {}
+    stages: dict[str, Stage] = Field(min_length=1, max_length=MAX_STAGES)
+    result: str | None = None
+
+    def transitions(self, name: str) -> list[Transition]:
+        """A stage that names none goes on to the one below it."""
+        if stated := self.stages[name].next:
+            return stated
+        names = [*self.stages, END]
+        return [Transition(to=names[names.index(name) + 1])]
+
+    def mermaid(self) -> str:
+        from arc._flows.mermaid import draw
+
+        return draw(self)

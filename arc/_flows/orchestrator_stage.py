@@ -1,0 +1,41 @@
+"""A stage that is a turn of the orchestrator, in the task's session."""
+
+from pydantic import ValidationError
+
+from arc._core.errors import ModelError
+from arc._flows.calls import Outcome, Step, failure
+from arc._flows.outputs import output_type
+from arc._flows.templates import as_text, render
+from arc._orchestration.orchestrator import Orchestrator
+from arc._tools.tool import describe_problems
+
+
+async def open_turn(step: Step) -> None:
+    prompt = render(step.stage.orchestrator or "", step.values)
+    await _orchestrator(step).begin(prompt, None, step.sections)
+
+
+async def run_turn(step: Step) -> Outcome:
+    orchestrator, session, pool = _orchestrator(step), step.running.session, step.pool
+    if not session.transcript.turn.ending:
+        try:
+            await orchestrator.run()
+        except ModelError as error:
+            session.end("failed", error=str(error))
+    for each in pool.calls:
+        if each.background and each.id not in pool.ended:
+            await pool.cancel(each.id)
+    ending = session.transcript.turn.ending or {}
+    outcome = {key: ending[key] for key in ("status", "text", "error", "output") if key in ending}
+    if orchestrator.output_type and outcome["status"] == "completed":
+        document = ending.get("document") or as_text(ending.get("output"))
+        try:
+            output = orchestrator.output_type.model_validate_json(document)
+        except ValidationError as error:  # a tool may finish the turn with anything
+            return outcome | failure(f"The output does not fit: {describe_problems(error)}.")
+        outcome["output"] = output.model_dump(mode="json", by_alias=True)
+    return outcome
+
+
+def _orchestrator(step: Step) -> Orchestrator:
+    return Orchestrator(step.running, step.pool, output_type(step.stage.output))
