@@ -67,9 +67,10 @@ class Display:
         self.progress.apply(event)
         if self._on_event:
             self._on_event(event)
-        elif not self._draws or isinstance(event, events.StageEnd):
-            if line := _plain_line(event, self.progress):
-                self.say(line)
+            return
+        is_told = not self._draws or isinstance(event, events.StageEnd)
+        if is_told and (line := _plain_line(event, self.progress)):
+            self.say(line)
 
     @contextmanager
     def _tree(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 from pydantic import ValidationError
 
 from arc._core.errors import ModelError
+from arc._core.records import Visit
 from arc._flows.calls import Outcome, Step, failure
 from arc._flows.outputs import output_type
 from arc._flows.templates import as_text, render
@@ -26,7 +27,7 @@ async def run_turn(step: Step) -> Outcome:
         if each.background and each.id not in pool.ended:
             await pool.cancel(each.id)
     ending = session.transcript.turn.ending or {}
-    outcome = {key: ending[key] for key in ("status", "text", "error", "output") if key in ending}
+    outcome = {key: value for key, value in ending.items() if key in Visit.model_fields}
     if orchestrator.output_type and outcome["status"] == "completed":
         document = ending.get("document") or as_text(ending.get("output"))
         try:
