@@ -5,6 +5,7 @@ import re
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -38,7 +39,12 @@ async def signal_for(group: ToolGroup, thread: ThreadContext) -> str | None:
 
 
 def _file(pattern: str, workspace: Path) -> str | None:
-    return next((path.relative_to(workspace).as_posix() for path in workspace.glob(pattern)), None)
+    """As in a shell, no wildcard stands for a hidden name, such as the store's own folder."""
+    hidden = [part for part in PurePath(pattern).parts if part.startswith(".")]
+    for path in (each.relative_to(workspace) for each in workspace.glob(pattern)):
+        if all(name[0] != "." or any(fnmatch(name, h) for h in hidden) for name in path.parts):
+            return path.as_posix()
+    return None
 
 
 _SIGNALS: dict[str, Callable[[str, Path], str | None]] = {

@@ -114,7 +114,8 @@ class Hooks:
                 arguments, decision = decision.value, None
             if decision:
                 break
-        if arguments != call["input"]:
+        # A recorded change is not checked again, so none is recorded for a call that must not run.
+        if arguments != call["input"] and not decision:
             self.conversation.record("tool_change", id=call["id"], input=arguments)
         return {**call, "input": arguments}, decision
 
