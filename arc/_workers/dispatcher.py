@@ -25,6 +25,7 @@ from arc._workers.roster import Card, Roster
 
 PATIENCE_SECONDS = 4.0  # for a worker that is starting, or finding Redis again
 _ROUND_SECONDS = 0.5
+_OVERDUE_SECONDS = 15.0  # its job may be lost, and a second one does no harm
 _POLL_SECONDS = 0.02
 _OBJECTIONS_SHOWN = 5
 
@@ -37,6 +38,8 @@ class _Ticket:
     outcome: asyncio.Future[Note] = field(default_factory=asyncio.Future)
     queue: str | None = None  # where its latest job went
     dropped_by: str | None = None  # the last taking that came to nothing
+    wanted_at: float = field(default_factory=time.monotonic)
+    overdue_after: float = field(default_factory=lambda: _OVERDUE_SECONDS)
 
     def settle(self, note: Note) -> None:
         if not self.outcome.done():
@@ -97,13 +100,11 @@ class Dispatcher:
             note = await self._dispatch(_Ticket(episode_id, warmed), brief)
             if note.kind == "suspended":
                 raise Suspended(note.reason, note.text)
-            if note.kind == "refused":
-                self._refusals[note.worker] = note.text
-                await asyncio.sleep(_ROUND_SECONDS / 5)
-            elif episode := await self._repository.episodes.get(episode_id):
+            if episode := await self._repository.episodes.get(episode_id):
                 await self._desk.flush()
                 running.reporter(episode_id).emit(ThreadEnd(episode=episode))
                 return episode
+            await asyncio.sleep(_ROUND_SECONDS / 5)
 
     async def reclaim(self, episode_id: str) -> None:
         await shut_out(self._repository, episode_id)
@@ -124,12 +125,14 @@ class Dispatcher:
             return ticket.outcome.result()
         finally:
             self._desk.drop(ticket.id)
+            ticket.outcome.cancel()  # so that no round sends it out again
             with contextlib.suppress(StoreError):  # the worker stops when our lease goes
                 if not self._failure.done():
                     await self._board.withdraw(ticket.episode_id)
                     if not is_let_go:
                         await shut_out(self._repository, ticket.episode_id)
             self._tickets.pop(ticket.id, None)
+            self._desk.drop(ticket.id)  # it may have asked while it stopped
 
     async def _listen(self) -> None:
         while True:
@@ -140,26 +143,32 @@ class Dispatcher:
 
     def _hear(self, notes: list[Note]) -> None:
         for note in notes:
-            if (ticket := self._tickets.get(note.ticket)) is None:
-                continue
-            if note.event:
-                self._running.publish(note.event)
-            elif note.kind == "warmed":
-                ticket.warmed.set()
-            elif note.kind == "tell":
-                self._desk.tell(note.text)
-            elif note.kind == "asks":
-                if not ticket.outcome.done():
-                    self._desk.ask(ticket.id, note.text)
-            elif note.kind == "asked":
-                self._desk.drop(ticket.id, note.text)
-            else:
-                ticket.settle(note)
+            if ticket := self._tickets.get(note.ticket):
+                self._act_on(note, ticket)
+
+    def _act_on(self, note: Note, ticket: _Ticket) -> None:
+        if note.event:
+            self._running.publish(note.event)
+        elif note.kind == "warmed":
+            ticket.warmed.set()
+        elif note.kind == "tell":
+            self._desk.tell(note.text)
+        elif note.kind == "asks":
+            self._desk.ask(ticket.id, note.text)
+        elif note.kind == "asked":
+            self._desk.drop(ticket.id, note.text)
+        elif note.kind == "passed":
+            ticket.queue = None
+            if note.text:
+                self._refusals[note.worker] = note.text
+        else:
+            ticket.settle(note)
 
     async def _make_round(self) -> None:
         """Notes can be lost and workers can die, so the store has the last word."""
         store, scope = self._repository.store, self._repository.scope
         tickets = [each for each in self._tickets.values() if not each.outcome.done()]
+        posted = await self._check_our_standing(tickets)
         self._cards = await Roster(self._link).alive()
         taken = await self._board.tend({each.episode_id: each.id for each in tickets})
         held = await asyncio.gather(*(is_held(store, scope, thread_lease(e)) for e in taken))
@@ -176,11 +185,26 @@ class Dispatcher:
                 ticket.settle(
                     Note(ticket=ticket.id, kind="suspended", reason=stop.reason, text=str(stop))
                 )
+            elif posted.get(ticket.episode_id) != ticket.id:  # lost in a crash of Redis
+                ticket.settle(Note(ticket=ticket.id, kind="handed_over"))
+            elif time.monotonic() > ticket.wanted_at + ticket.overdue_after:
+                ticket.queue, ticket.overdue_after = None, 2 * (time.monotonic() - ticket.wanted_at)
             elif ticket.dropped_by != taken.get(ticket.episode_id):  # its worker has died
                 ticket.dropped_by, ticket.queue = taken.get(ticket.episode_id), None
             elif ticket.queue not in queues:
                 ticket.queue = None
         self._has_unsent.set()
+
+    async def _check_our_standing(self, tickets: list[_Ticket]) -> dict[str, str]:
+        """Raises if workers would no longer heed us. Gives the tickets that they can see."""
+        lease = self._order.lease
+        if not await is_held(self._repository.store, lease.scope, lease.name, lease.token):
+            await self._repository.commit([], lease)  # refused, unless it has only lapsed
+        await self._signal()
+        signals, posted = await self._board.look([ticket.episode_id for ticket in tickets])
+        if signals is None:
+            raise StoreError("Redis has lost what this run had told its workers.")
+        return posted
 
     async def _send_jobs(self) -> None:
         scope, task_id = self._repository.scope, self._running.task.id

@@ -12,7 +12,7 @@ from redis.exceptions import AuthenticationError, ConnectionError, RedisError, T
 from arc._core.errors import StoreError
 
 PREFIX = "arc-work"
-_OUTAGE_SECONDS = 10.0
+_OUTAGE_SECONDS = 30.0  # as long as the store waits
 _RETRY_SECONDS = 0.2
 _CONNECTIONS = 256  # each task that this process owns blocks on one
 

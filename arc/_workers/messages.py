@@ -48,11 +48,14 @@ class Brief(BaseModel):
 
 
 class Note(BaseModel):
-    """From a worker, about the thread that it runs under a ticket."""
+    """From a worker, about the thread that it runs under a ticket.
+
+    "passed" returns a job unrun. Its `text`, if any, is why this worker cannot do the task at all.
+    """
 
     ticket: str
     kind: Literal[
-        "event", "warmed", "tell", "asks", "asked", "ended", "suspended", "handed_over", "refused"
+        "event", "warmed", "tell", "asks", "asked", "ended", "suspended", "handed_over", "passed"
     ]
     event: Annotated[Event, Field(discriminator="type")] | None = None
     text: str = ""

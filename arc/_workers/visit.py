@@ -146,7 +146,7 @@ class Visit:
                 if await self._board.is_taken(episode_id, ticket):
                     return None
                 if self._must_leave():
-                    return await self._report(Line(self._outbox, ticket), "handed_over")
+                    return await self._report(Line(self._outbox, ticket), "passed")
                 await asyncio.sleep(_LOOK_SECONDS)  # for the step that an earlier attempt began
         except StoreError:
             self.is_open = False  # its bill may have a hole in it

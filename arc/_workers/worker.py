@@ -30,9 +30,14 @@ from arc._workers.roster import Card, Roster
 from arc._workers.visit import Visit
 
 _BEAT_SECONDS = 1.0
+_OBJECTION_CHARS = 500
 _REDELIVERY_LEASES = 1.35  # so that a dead worker's lease has lapsed when its job comes again
 
 logger = logging.getLogger("arc")
+
+
+class _AttemptIsOver(ArcError):
+    """So nobody waits to hear of its jobs."""
 
 
 class _Refusal(ArcError):
@@ -136,31 +141,24 @@ class Worker:
         await asyncio.wait([job])
 
     async def _job(self, scope: str, task_id: str, episode_id: str, ticket: str) -> None:
-        task_board = TaskBoard(self._link, scope, task_id)
-        try:
+        task_board, objection = TaskBoard(self._link, scope, task_id), ""
+        with contextlib.suppress(StoreError):  # the owner offers it again
             if not (order_id := await task_board.current_order()):
                 return
             try:
-                if self._is_draining:
-                    note = Note(ticket=ticket, kind="handed_over", worker=self._name)
-                else:
+                if not self._is_draining:
                     visit = await self._visit(scope, task_id, task_board, order_id)
                     return await visit.run(episode_id, ticket)
+            except _AttemptIsOver:
+                return
             except StoreError as error:
                 logger.warning("The thread %s has left this worker: %s", episode_id, error)
-                note = Note(ticket=ticket, kind="handed_over")
-                await asyncio.sleep(_BEAT_SECONDS)
             except Exception as error:
-                why = str(error) if isinstance(error, _Refusal) else f"failed: {error!r}"
-                note = Note(
-                    ticket=ticket, kind="refused", worker=self._name, text=one_line(why, 500)
-                )
-                if why:
-                    logger.warning("Refused the task %s: this worker %s.", task_id, note.text)
-            if note.text or note.kind != "refused":
-                await Board(task_board, order_id).post([note])
-        except StoreError as error:
-            logger.warning("The thread %s has left this worker: %s", episode_id, error)
+                why = str(error) if isinstance(error, _Refusal) else f"failed with {error!r}"
+                objection = one_line(why, _OBJECTION_CHARS)
+                logger.warning("Refused the task %s: this worker %s.", task_id, objection)
+            note = Note(ticket=ticket, kind="passed", worker=self._name, text=objection)
+            await Board(task_board, order_id).post([note])
 
     async def _visit(self, scope: str, task_id: str, board: TaskBoard, order_id: str) -> Visit:
         while True:
@@ -186,7 +184,7 @@ class Worker:
         try:
             order = await Board(board, order_id).order()
             if order is None:
-                raise _Refusal  # the attempt is over, and nobody waits to hear why
+                raise _AttemptIsOver
             await self._check_fit(order)
             services = await self._services(scope, self._settings_for(order))
             repository = services.repository

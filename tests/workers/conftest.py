@@ -1,0 +1,51 @@
+import asyncio
+import contextlib
+
+import pytest
+
+from arc._workers import dispatcher
+
+
+@pytest.fixture(autouse=True)
+def _little_patience(monkeypatch):
+    monkeypatch.setattr(dispatcher, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(dispatcher, "_ROUND_SECONDS", 0.1)
+
+
+@pytest.fixture
+def owner(redis_url, make_arc):
+    def make(script=None, **settings):
+        return make_arc(script, **{"store": redis_url, "workers": True, **settings})
+
+    return make
+
+
+@pytest.fixture
+async def start_worker(redis_url, make_arc):
+    """Starts workers in this process. Cancelling the asyncio task that it gives drains one."""
+    started = []
+
+    async def start(concurrency=8, grace=0, **settings):
+        arc, ready = make_arc(store=redis_url, **settings), asyncio.Event()
+        serving = arc.serve(concurrency=concurrency, grace=grace, on_ready=lambda _: ready.set())
+        started.append(asyncio.create_task(serving))
+        started[-1].add_done_callback(lambda _: ready.set())
+        await ready.wait()
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.cancel()
+    for each in started:
+        with contextlib.suppress(asyncio.CancelledError):
+            await each
+
+
+@pytest.fixture
+def until():
+    async def wait(condition, seconds=30):
+        async with asyncio.timeout(seconds):
+            while not condition():
+                await asyncio.sleep(0.01)
+
+    return wait

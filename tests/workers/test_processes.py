@@ -1,0 +1,116 @@
+"""Real processes, which really die."""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from arc.testing import Reply, call
+
+TOOLS = '''
+import os
+
+def note(text: str) -> str:
+    """Append to the log."""
+    with open(os.path.join(os.path.dirname(__file__), "log"), "a") as log:
+        log.write(text + "\\n")
+    return "noted"
+'''
+
+
+@pytest.fixture
+def spawn(server, workspace, redis_url):
+    processes = []
+
+    def start(*arguments, **environment):
+        command = [sys.executable, "-m", "arc", *arguments, "--workspace", str(workspace)]
+        env = os.environ | server.env | {"ARC_STORE": redis_url} | environment
+        processes.append(subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+async def test_a_stalled_worker_is_replaced_and_fenced_out_and_drains_at_sigterm(
+    owner, start_worker, spawn, server, workspace, until
+):
+    (workspace / "stall_tools.py").write_text(TOOLS)
+    worker = spawn("worker", ARC_THREAD_TOOLS="stall_tools:note", ARC_WORKER_LEASE="1")
+    assert "is ready" in await asyncio.to_thread(worker.stderr.readline)
+    stalled = []
+
+    def stall(_):
+        worker.send_signal(signal.SIGSTOP)
+        stalled.append(True)
+        return call("note", text="second")
+
+    def note(text: str) -> str:
+        """Append to the log."""
+        with (workspace / "log").open("a") as log:
+            log.write(f"{text} elsewhere\n")
+        return "noted"
+
+    steps = [call("note", text="first"), (stall, call("note", text="second")), "ok"]
+    run = await owner({"Go": [call("Thread", action="part"), "done"], "part": steps}).start(
+        "Go", budget_usd=5
+    )
+    await until(lambda: stalled)
+    await start_worker(thread_tools=[note])
+    result = await run.result()
+    requests = len(server.requests)
+
+    worker.send_signal(signal.SIGCONT)
+    assert "taken over" in await asyncio.to_thread(worker.stderr.readline)
+    worker.terminate()
+
+    assert await asyncio.to_thread(worker.wait, 30) == 0
+    assert (result.status, result.usage.estimated_requests) == ("completed", 1)
+    assert (workspace / "log").read_text() == "first\nsecond elsewhere\n"
+    assert len(server.requests) == requests
+
+
+async def test_a_dead_owner_s_threads_suspend_and_no_resume_doubles_one(
+    owner, start_worker, spawn, server, until
+):
+    calls, may_end = [], asyncio.Event()
+
+    async def work() -> str:
+        """Have an effect."""
+        calls.append(1)
+        await may_end.wait()
+        return "worked"
+
+    await start_worker(thread_tools=[work])
+    server.script = {"Go": [call("Thread", action="part"), "done"], "part": [call("work"), "ok"]}
+    owners = [spawn("run", "Go", "--workers", "--task", task) for task in "ab"]
+    await until(lambda: len(calls) == 2, 60)
+    for process in owners:
+        process.kill()
+        process.wait()
+
+    resumed = asyncio.gather(owner().resume("a"), owner(workers=False).resume("b"))
+    await asyncio.sleep(1)
+    assert len(server.requests) == 4
+    may_end.set()
+
+    assert [result.status for result in await resumed] == ["completed"] * 2
+    assert [r.results for r in server.requests_for("part") if r.step] == [["worked"]] * 2
+    assert len(calls) == 2
+
+
+async def test_a_run_rides_out_a_restart_of_redis(owner, start_worker, redis_server, server, until):
+    await start_worker(concurrency=2)
+    batch = call("Thread", action="part {item}", for_each=list("abcd"))
+    run = await owner({"Go": [batch, "done"], "part": [Reply("ok", delay=0.2)]}).start("Go")
+    await until(lambda: len(server.requests) >= 3)
+    redis_server.stop()
+    await asyncio.sleep(0.3)
+    await asyncio.to_thread(redis_server.start)
+    result = await run.result()
+    assert (result.status, result.error, result.usage.requests) == ("completed", None, 6)
