@@ -1,7 +1,6 @@
 """A stage that calls one tool, with no model."""
 
 import asyncio
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -24,9 +23,7 @@ from arc._tools.groups import signal_for
 from arc._tools.local.workspace import Workspace
 from arc._tools.tool import describe_problems
 
-_ADDED_FOR_A_MODEL = re.compile(
-    r"\n?^\[exit code 0\]$.*|\A\(no output\)\Z", re.DOTALL | re.MULTILINE
-)
+_SUCCESS = "[exit code 0]"  # a sandbox may add notes after it
 
 
 async def run_tool(step: Step) -> Outcome:
@@ -43,8 +40,10 @@ async def run_tool(step: Step) -> Outcome:
         return failure(f"{text} {advice}", "interrupted")
     if result.get("is_error"):
         return {**failure(both_ends(text, 2_000)), "text": text}
-    if step.stage.tool == "Bash" or text == "(no output)":
-        text = _ADDED_FOR_A_MODEL.sub("", text)
+    if step.stage.tool == "Bash" and _SUCCESS in text:
+        text = text.rpartition(_SUCCESS)[0].removesuffix("\n")
+    elif text == "(no output)":
+        text = ""
     outcome: Outcome = {"status": "completed", "text": text}
     try:
         if model := output_type(step.stage.output):
@@ -65,6 +64,7 @@ async def _call(step: Step) -> Entry:
     running, stage, toolset = step.running, step.stage, step.running.services.toolset
     assert stage.tool is not None
     context = running.context(running.main, local=stage.local)
+    context.evidence = Evidence()  # like a new thread, it has seen no file and had no sandbox
     channel = running.channel(None, Clock(None))
     try:
         holders = [g for g in toolset.groups if any(t.name == stage.tool for t in g.tools)]

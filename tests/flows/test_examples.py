@@ -1,0 +1,177 @@
+"""The flows under examples/flows. The model is scripted; the tools and the files are real."""
+
+import itertools
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from collections import Counter
+from datetime import date
+from pathlib import Path
+
+import pytest
+from anthropic import AsyncAnthropic
+from openpyxl import load_workbook
+
+from arc._core.repository import Repository
+from arc.stores import MemoryStore
+from arc.testing import call
+
+EXAMPLES = Path(__file__).parents[2] / "examples/flows"
+INVOICE_STAGES = ["extract", "check", "redo", "check", "sign_off", "write"]
+
+
+@pytest.fixture
+def invoices(workspace, monkeypatch):
+    monkeypatch.syspath_prepend(workspace)  # so that it leaves the path with the test
+    shutil.copytree(EXAMPLES / "invoices", workspace, dirs_exist_ok=True)
+    yield workspace / "flow.toml"
+    sys.modules.pop("invoice_tools", None)
+
+
+def read_invoice(request):
+    """Copies the fields from what Read returned, but overlooks a discount the first time."""
+    if request.step == 0:
+        return call("Read", path=re.search(r"documents/\S+", request.prompt)[0])
+    labels = {"supplier": "From", "number": "Invoice", "issued": "Date"}
+    labels |= {"net": "Net", "tax": "Tax", "total": "Due"}
+    fields = {k: re.search(rf"{v}: (.*)", request.results[0])[1] for k, v in labels.items()}
+    if "discount" in request.results[0] and "again" not in request.prompt:
+        fields["net"] = 450
+    return json.dumps(fields)
+
+
+def check_spreadsheet(workspace):
+    rows = list(load_workbook(workspace / "outputs/invoices.xlsx").active.iter_rows(min_row=2))
+    by_supplier = {row[1].value: row for row in rows}
+    assert {name: row[4].value for name, row in by_supplier.items()} == {
+        "=SUM(Parts)": 95.5,
+        "Harbour Paper Ltd": 180,
+        "North Couriers": 410,
+    }
+    _, supplier, number, issued, *_ = by_supplier["=SUM(Parts)"]
+    assert (supplier.data_type, number.value, issued.value.date()) == (
+        "s",
+        "0077",
+        date(2026, 3, 9),
+    )
+
+
+def start_cli(server, workspace, *arguments):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    command = [sys.executable, "-m", "arc", *arguments]
+    return subprocess.Popen(command, cwd=workspace, env=os.environ | server.env, text=True, **pipes)
+
+
+async def test_the_monthly_report_is_revised_until_its_review_accepts_it(
+    make_arc, server, workspace
+):
+    shutil.copytree(EXAMPLES / "monthly_report", workspace, dirs_exist_ok=True)
+
+    def write(request):
+        total = re.search(r"total is ([\d.]+)\. ", request.prompt)[1]
+        shown = total if "State the total" in request.text else "good"
+        return call("Write", path="outputs/report.md", content=f"Sales were {shown}.")
+
+    def review(request):
+        verdict = "accept" if "2567.75" in request.results[0] else "revise"
+        return json.dumps({"verdict": verdict, "notes": "State the total."})
+
+    read = call("Read", path="outputs/report.md")
+    arc = make_arc(
+        {
+            "Write the": [read, write, "Written."],
+            "Review": [read, review],
+            "Announce": ["It's out."],
+        }
+    )
+
+    result = await arc.run(
+        flow=workspace / "flow.toml", regions={"audience": "Mo"}, metadata={"month": "2026-03"}
+    )
+
+    assert (result.status, result.text) == ("completed", "It's out.")
+    stages = [visit.name for visit in await arc.stages(result.task_id)]
+    assert stages == ["figures", "draft", "review", "draft", "review", "announce"]
+    assert (workspace / "outputs/report.md").read_text() == "Sales were 2567.75."
+    assert "audience:\nMo" in server.requests_for("Announce")[0].text
+
+
+async def test_the_invoice_flow_survives_a_kill_and_a_wait_and_needs_its_file_for_neither(
+    make_arc, server, workspace, invoices
+):
+    def kill_during_the_redo(request):
+        if "again" in request.prompt and request.step == 1 and process.poll() is None:
+            process.kill()
+        return read_invoice(request)
+
+    server.script = kill_during_the_redo
+    process = start_cli(server, workspace, "run", "--flow", "flow.toml", "--task", "t")
+    _, progress = process.communicate(timeout=100)
+    assert process.returncode == -signal.SIGKILL, progress
+    assert "[stage check] completed" in progress
+    invoices.unlink()
+    arc = make_arc()
+    assert (await arc.resume("t")).reason == "question"
+    [question] = await arc.pending()
+    assert question.question.startswith("3 invoices add up, with 822.60 due")
+    await arc.answer(question.id, "Yes")
+    await arc.close()
+
+    resumed = start_cli(server, workspace, "resume", "t")
+    answer, progress = resumed.communicate(timeout=100)
+
+    assert answer == "Wrote 3 invoices to outputs/invoices.xlsx.\n", progress
+    assert "Artifact: outputs/invoices.xlsx" in progress
+    check_spreadsheet(workspace)
+    repeats = Counter((request.prompt, request.step) for request in server.requests)
+    assert sorted(repeats.values()) == [1] * 7 + [2]  # only the request that the kill cut off
+    assert [visit.name for visit in await make_arc().stages("t")] == INVOICE_STAGES
+
+
+@pytest.mark.parametrize("first", [1, 2])  # in halves, to keep each test short
+async def test_the_invoice_flow_cut_at_any_commit_repeats_nothing(
+    make_arc, server, workspace, invoices, dying, first
+):
+    def arc_on(store):
+        return make_arc(
+            read_invoice,
+            store=store,
+            client=client,
+            api_key=None,
+            base_url=None,
+            ask_user=lambda question, options: asked.append(question) or "yes",
+        )
+
+    cut_in = set()
+    async with AsyncAnthropic(api_key="scripted-key", base_url=server.url) as client:
+        for cut in itertools.count(first, 2):
+            store, asked = MemoryStore(), []
+            shutil.rmtree(workspace / "outputs", ignore_errors=True)
+            doomed = dying(store, lambda count, _, cut=cut: count == cut, applied=True)
+            await doomed.run(arc_on(doomed), None, flow=invoices, task_id="t")
+            repository = Repository(store, "default")
+            visits = await repository.visits("t")
+            ended = {
+                visit.name + str(visit.number) for visit in visits if visit.status != "running"
+            }
+            finished = {episode.action for episode in await repository.episodes.all()}
+            answered = any(question.answer for question in await repository.questions.all())
+            cut_in |= {visit.name for visit in visits if visit.status == "running"}
+            requests, questions = len(server.requests), len(asked)
+
+            async with arc_on(store) as arc:
+                events = [event async for event in arc.stream(flow=invoices, task_id="t")]
+                assert [visit.name for visit in await arc.stages("t")] == INVOICE_STAGES
+
+            assert (events[-1].result.status, len(events[-1].result.episodes)) == ("completed", 4)
+            assert not ended & {e.name + str(e.number) for e in events if e.type == "stage_start"}
+            assert not finished & {request.prompt for request in server.requests[requests:]}
+            assert not (answered and asked[questions:])
+            check_spreadsheet(workspace)
+            if not doomed.died.is_set():
+                break
+    assert cut_in >= {"extract", "redo", "sign_off"}
