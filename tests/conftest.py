@@ -18,6 +18,7 @@ def _no_settings_from_the_environment(monkeypatch):
     # A test that wants a sandbox, vectors or the model policy asks for them.
     for name, value in {"SANDBOX": "none", "INDEX": "text", "POLICY": "rules"}.items():
         monkeypatch.setenv(f"ARC_{name}", value)
+    monkeypatch.setenv("ARC_INSTRUCTIONS", "false")  # or the machine's own files would be read
 
 
 @pytest.fixture

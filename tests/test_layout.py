@@ -13,6 +13,7 @@ MAY_IMPORT = {
     "arc/_models": BASE,
     "arc/_tools": BASE,
     "arc/_loop": BASE | {"_tools"},
+    "arc/_mcp": BASE | {"_tools"},
     "arc/_skills": BASE | {"_tools"},
     "arc/_orchestration": BASE | {"_tools", "_loop", "_skills"},
     "arc/_workers": BASE | {"_tools", "_loop", "_orchestration"},
@@ -26,6 +27,7 @@ MAY_IMPORT = {
         "_tools",
         "_loop",
         "_skills",
+        "_mcp",
         "_orchestration",
         "_workers",
         "_flows",
@@ -35,7 +37,7 @@ MAY_IMPORT = {
     },
     "arc/_demo": BASE | {"_facade", "testing"},
     "arc/lab": BASE | {"_facade", "_models", "_tools", "consolidation", "stores"},
-    "arc/_cli": BASE | {"_facade", "_demo", "lab"},
+    "arc/_cli": BASE | {"_facade", "_demo", "_mcp", "lab"},
 }
 
 

@@ -11,7 +11,19 @@ from typing import Annotated
 
 import typer
 
-from arc._cli.commands import answer, demo, doctor, flow, lab, memory, records, run, undo, worker
+from arc._cli.commands import (
+    answer,
+    demo,
+    doctor,
+    flow,
+    lab,
+    mcp,
+    memory,
+    records,
+    run,
+    undo,
+    worker,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -27,6 +39,7 @@ for command in (records.tasks, records.show, records.export, demo.demo, doctor.d
 app.command("import")(memory.import_)
 app.command()(memory.consolidate)
 app.command()(worker.worker)
+app.command()(mcp.mcp)
 app.command()(lab.lab)
 app.add_typer(memory.app, name="memory")
 app.add_typer(flow.app, name="flow")

@@ -45,6 +45,9 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Run shell commands without ask
 Workers = Annotated[
     bool, Option("--workers", help="Hand threads to `arc worker` processes. Needs a Redis store.")
 ]
+NoInstructions = Annotated[
+    bool, Option("--no-instructions", help="Ignore AGENTS.md and CLAUDE.md files.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Events = Annotated[bool, Option("--events", help="Print each event as a line of JSON.")]
 

@@ -32,10 +32,12 @@ class TaskFlags:
     sandbox: options.Sandbox = None
     yes: options.Yes = False
     workers: options.Workers = False
+    no_instructions: options.NoInstructions = False
 
     def open_arc(self, **more: Any) -> "Arc":
         settings = {_SETTING_NAMES.get(name, name): value for name, value in vars(self).items()}
         settings["permissions"] = "allow" if settings.pop("yes") else None
+        settings["instructions"] = False if settings.pop("no_instructions") else None
         settings["workers"] = self.workers or None
         return options.open_arc(**settings, **more)
 

@@ -64,6 +64,7 @@ class Settings(BaseModel):
     encodings: Annotated[list[str], Field(min_length=1)] = ["utf_8", "utf_16", "cp1252"]
     compressor: Literal["template", "llm"] = "template"
     system_prompt: str = ""
+    instructions: bool = True
 
     workspace: Path = Path()
     output_dir: Path = Path("outputs")
@@ -100,6 +101,7 @@ class Settings(BaseModel):
     orchestrator_tools: Tools = ()
     tool_groups: Any = ()
     tool_provider: Any = None
+    mcp_servers: Any = Field(default=None, repr=False)  # it may hold keys
     hooks: Any = ()
     ask_user: Callable[..., Any] | Literal["later"] | None = None
     tell_user: Callable[..., Any] | None = None
@@ -107,6 +109,7 @@ class Settings(BaseModel):
 
 def load_settings(keywords: Mapping[str, Any]) -> Settings:
     """Merge the three sources. Paths come back absolute."""
+    keywords = _unaliased(keywords)
     _refuse_unknown(keywords, "")
     given = {**_from_environment(), **keywords}
     workspace = Path(given.pop("workspace", None) or ".").expanduser().resolve()
@@ -121,6 +124,12 @@ def load_settings(keywords: Mapping[str, Any]) -> Settings:
     return settings.model_copy(update={"workspace": workspace, "output_dir": output_dir})
 
 
+def _unaliased(values: Mapping[str, Any]) -> dict[str, Any]:
+    if {"mcpServers", "mcp_servers"} <= values.keys():
+        raise ConfigError("mcpServers and mcp_servers are one setting: give only one")
+    return {"mcp_servers" if key == "mcpServers" else key: value for key, value in values.items()}
+
+
 def _refuse_unknown(values: Mapping[str, Any], place: str) -> None:
     for key in values:
         if key not in Settings.model_fields:
@@ -132,7 +141,7 @@ def _from_file(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = _unaliased(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read {path}: {error}.") from None
     _refuse_unknown(values, f" in {path}")

@@ -66,6 +66,8 @@ def _open(workspace: Workspace, server: ScriptedServer) -> Arc:
         permissions="allow",
         policy="rules",
         index="text",
+        instructions=False,
+        mcp_servers=None,
         max_concurrency=_CONCURRENCY,
     )
 

@@ -28,6 +28,8 @@ from arc._orchestration.results import as_it_stands, interrupted_result, result_
 from arc.consolidation import Memory
 
 if TYPE_CHECKING:
+    from langchain_core.runnables import Runnable
+
     from arc._flows.model import Flow
 
 
@@ -86,6 +88,21 @@ class Arc:
         """Carry on with a task that paused or whose process died. Nothing finished is repeated."""
         return await self.run(None, task_id=task_id, **options)
 
+    def as_node(
+        self,
+        prompt: str = "messages",
+        output: str | None = None,
+        *,
+        result: str | None = None,
+        interrupts: bool = True,
+        **options: Unpack[ResumeOptions],
+    ) -> "Runnable[Any, dict[str, Any]]":
+        """A LangGraph node. `prompt`, `output` and `result` name keys of the graph's state."""
+        from arc._facade.node import Node
+
+        output = output or ("messages" if prompt == "messages" else "answer")
+        return Node(self, prompt, output, result, interrupts, options).runnable()
+
     async def serve(
         self,
         *,
@@ -143,6 +160,7 @@ class Arc:
 
     async def check_flow(self, flow: "Flow | str | PathLike[str]") -> "Flow":
         """The flow, or a ConfigError that names all that is wrong with it. Needs no key."""
+        await self._parts.toolset.connect()
         return await asyncio.to_thread(self._parts.checked_flow, flow)
 
     async def episode(self, episode_id: str) -> Episode:

@@ -22,6 +22,7 @@ class Check(BaseModel):
 async def examine(parts: Parts, remove_leaks: bool) -> list[Check]:
     checks = [check async for check in _key_and_models(parts)]
     checks += [await _store(parts), await _index(parts), await _chosen_sandbox(parts)]
+    checks += [check async for check in _mcp_servers(parts)]
     return checks + [await _backend(each, remove_leaks) for each in parts.sandbox.candidates()]
 
 
@@ -42,6 +43,19 @@ async def _key_and_models(parts: Parts) -> AsyncIterator[Check]:
         else:
             detail = f"{model} {warning or 'is available'}."
             yield Check(name=f"model {name}", status="warning" if warning else "ok", detail=detail)
+
+
+async def _mcp_servers(parts: Parts) -> AsyncIterator[Check]:
+    if parts.mcp is None:
+        return
+    for name in parts.mcp.names:
+        try:
+            tools = [tool.name for tool in await parts.mcp.tools_of(name)]
+        except ConfigError as error:
+            yield Check(name=f"mcp {name}", status="failed", detail=str(error))
+        else:
+            detail = f"Tools: {', '.join(tools) or 'none'}."
+            yield Check(name=f"mcp {name}", status="ok" if tools else "warning", detail=detail)
 
 
 async def _store(parts: Parts) -> Check:

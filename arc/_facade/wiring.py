@@ -35,9 +35,21 @@ from arc.stores import RedisStore, SQLiteStore, open_index, open_store
 if TYPE_CHECKING:
     from arc._flows.checks import Available
     from arc._flows.model import Flow
+    from arc._mcp.servers import Servers
     from arc._workers.crew import RedisCrew
     from arc._workers.link import Link
     from arc._workers.worker import Worker
+
+
+def _masker_and_servers(settings: Settings) -> "tuple[Masker, Servers | None]":
+    if not settings.mcp_servers:
+        return Masker.for_settings(settings), None
+    from arc._mcp.config import configured_servers
+    from arc._mcp.servers import Servers
+
+    servers = configured_servers(settings)
+    masker = Masker.for_settings(settings, [pair for each in servers for pair in each.variables()])
+    return masker, Servers(servers, masker.mask) if servers else None
 
 
 class Parts:
@@ -46,7 +58,7 @@ class Parts:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.models = Gateway(settings)
-        self.masker = Masker.for_settings(settings)
+        self.masker, self.mcp = _masker_and_servers(settings)
         self.store = open_store(settings.store, settings.workspace, settings.sync_writes)
         self.index = open_index(self.store, settings.index, settings.embedder)
         store_folder = self.store.folder if isinstance(self.store, SQLiteStore) else None
@@ -88,6 +100,7 @@ class Parts:
     async def services(self, scope: str) -> Services:
         """Raises ConfigError if a sandbox or an index that was asked for cannot start."""
         await self.index.check()
+        await self.toolset.connect()
         backend = None if self.settings.tool_provider else await self.sandbox.backend()
         return Services(
             settings=self.settings,
@@ -155,7 +168,7 @@ class Parts:
         local = LocalTools(self._workspace, settings, self.masker, self._overflow, self.writer)
         bridge = Bridge(self.sandbox, local, self._workspace, settings, self.masker)
         web = WebTools(settings, self.models, self.masker)
-        return Toolset(settings, bridge, web.tools, list(self._hooks.named))
+        return Toolset(settings, bridge, web.tools, list(self._hooks.named), self.mcp)
 
     def _join_workers(self) -> "Link":
         if not isinstance(self.store, RedisStore):
@@ -181,6 +194,8 @@ class Parts:
                     self.repository(scope), self.undo_copies, self.settings.trace_ttl
                 )
         finally:
+            if self.mcp:
+                await self.mcp.close()
             await self.models.close()
             if self._link:
                 await self._link.close()

@@ -35,3 +35,4 @@ class Agent:
     out_of_steps: Callable[[Conversation], None]
     last_call: str  # what the model is told near a limit
     on_reply_begin: Callable[[], None] | None = None
+    before_step: Callable[[Conversation], Awaitable[None]] | None = None  # may add notices

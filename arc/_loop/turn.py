@@ -62,6 +62,8 @@ async def _ask(agent: Agent) -> None:
     agent.gate()
     if turn.stop_reason != "pause_turn":  # a paused reply must go back as the last message
         await agent.compactor.compact_if_large()
+        if agent.before_step:
+            await agent.before_step(conversation)
         conversation.deliver_mail()
         _warn_near_a_limit(agent, step)
 

@@ -44,12 +44,15 @@ class Orchestrator:
             asyncio.to_thread(services.workspace.listing, _LISTING_CHARS),
             services.memory.notes(prompt, settings.recall_tokens, seen),
         )
+        earlier = session.transcript.messages if history is None else []
+        news = await files.news_for(earlier) if (files := self.running.instructions) else None
         environment = (
             f"Today is {now():%A %Y-%m-%d} (UTC). Threads run on {settings.thread_model} unless "
             f"you choose a tier. Files for the user go in "
             f"{services.workspace.relative(settings.output_dir)}/ unless they say otherwise."
         )
         content = [
+            *(news.blocks if news else []),
             *briefing.section("environment", environment),
             *briefing.section("workspace", listing),
             *([text_block(notes.text)] if notes.text else []),
@@ -61,6 +64,8 @@ class Orchestrator:
         if history is not None:
             session.record("history", messages=history)
         session.record("turn", id=self.running.task.id)
+        if news and news.warnings:
+            session.record("evidence", evidence={"warnings": news.warnings})
         session.record("user", content=content, recalled_ids=notes.ids)
 
     async def run(self) -> None:
@@ -80,6 +85,8 @@ class Orchestrator:
             out_of_steps=self._out_of_turns,
             last_call="Answer now with what you have, and say what remains undone.",
         )
+        if running.instructions:
+            agent.before_step = running.instructions.restore
         try:
             await take_turn(agent)
         finally:
@@ -94,6 +101,8 @@ class Orchestrator:
             parts.append(briefing.prompt(f"sandbox-{services.settings.sandbox_threads}"))
         if services.skills.catalogue:
             parts.append(f"{briefing.prompt('skills')}\n\n{services.skills.catalogue}")
+        if served := ", ".join(tool.name for tool in services.toolset.served):
+            parts.append(f"Threads also have these tools, from the user's MCP servers: {served}.")
         return "\n\n".join([*parts, services.settings.system_prompt]).strip()
 
     async def _judge(self, conversation: Conversation, answer: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel
 
@@ -33,6 +33,9 @@ from arc._orchestration.services import Services
 from arc._orchestration.session_groups import SessionGroups
 from arc._tools.context import ThreadContext
 from arc._tools.tool import Tool
+
+if TYPE_CHECKING:
+    from arc._orchestration.instructions import Instructions
 
 _ONLY_WAIT = ("Thread", "Wait", "AskUser")  # so they take none of the room for tools
 
@@ -85,6 +88,14 @@ class RunningTask:
     @cached_property
     def tool_groups(self) -> SessionGroups:
         return SessionGroups(self.services.toolset.groups, self.journal, self.services.masker)
+
+    @cached_property
+    def instructions(self) -> "Instructions | None":
+        if not self.services.settings.instructions:
+            return None
+        from arc._orchestration.instructions import Instructions
+
+        return Instructions(self.services)
 
     def _stop_asked(self, episode_id: str | None) -> Literal["cancelled", "paused"] | None:
         control, has_ended = self.control, self.main.transcript.turn.ending

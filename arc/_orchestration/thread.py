@@ -112,6 +112,8 @@ class Thread:
             last_call=_LAST_CALL,
         )
         agent.on_reply_begin = self.warmed.set
+        if self.running.instructions:
+            agent.before_step = self.running.instructions.add_nested
         await take_turn(agent)
 
     def _narrowed(self, tools: list[Tool]) -> list[Tool]:
@@ -136,7 +138,9 @@ class Thread:
             self.running.task.id,
             self.context_episodes,
         )
+        files = self.running.instructions
         shared = [
+            *((await files.opening()).blocks if files else []),
             *briefing.section("user_request", clip(self.running.task.prompt, _REQUEST_CHARS)),
             *briefing.section("workspace", await self.siblings.listing()),
             *briefing.section("environment", "\n".join(context.environment)),

@@ -3,6 +3,7 @@
 import fnmatch
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
+from typing import Protocol
 
 from arc._core.errors import ConfigError
 from arc._core.permissions import Rule
@@ -22,6 +23,17 @@ _FOR_THREADS = (
 BUILTIN_FOR_THREADS = frozenset(_FOR_THREADS)
 
 
+class ToolServers(Protocol):
+    """MCP servers, whose tools are known only once they are connected."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+    async def connect(self) -> None: ...
+
+    def tools(self) -> list[Tool]: ...
+
+
 class Toolset:
     """Checks the settings when it is made, so that a bad tool fails before any request."""
 
@@ -31,6 +43,7 @@ class Toolset:
         builtin_provider: ToolProvider,
         web: Sequence[Tool],
         hooks: Sequence[str] = (),
+        servers: ToolServers | None = None,
     ) -> None:
         known = dict.fromkeys(_FOR_THE_ORCHESTRATOR + _FOR_THREADS)
         chosen = known if settings.builtin_tools is None else settings.builtin_tools
@@ -58,9 +71,22 @@ class Toolset:
         ):
             _refuse_twins([*self._chosen.intersection(builtin), *(tool.name for tool in custom)])
 
-        if not self._custom_provider:
-            custom = for_threads + self._orchestrator_tools
-            _refuse_idle_rules(settings, [*known, *(tool.name for tool in custom)])
+        self._settings, self._servers = settings, servers
+        self._own_names = [*known, *(tool.name for tool in for_threads + self._orchestrator_tools)]
+        if not (self._custom_provider or servers):
+            _refuse_idle_rules(settings, self._own_names)
+
+    async def connect(self) -> None:
+        if self._servers:
+            await self._servers.connect()
+            served = [tool.name for tool in self.served]
+            _refuse_twins([*set(self._own_names), *served])
+            if not self._custom_provider:
+                _refuse_idle_rules(self._settings, self._own_names + served)
+
+    @property
+    def served(self) -> list[Tool]:
+        return self._servers.tools() if self._servers else []
 
     @property
     def names_for_threads(self) -> list[str]:
@@ -68,13 +94,15 @@ class Toolset:
         provider = self._custom_provider
         names = self._chosen.intersection(_FOR_BOTH if provider else _FOR_THREADS)
         names.update([f"the tool_provider {type(provider).__name__}"] if provider else [])
+        names.update(f"the MCP server {n}" for n in (self._servers.names if self._servers else ()))
         names.update(f"the tool group {group.name}" for group in self.groups)
         names.update(f"a {name} hook" for name in self._hooks)  # no worker may skip a guard
         return sorted(names.union(tool.name for tool in self._thread_tools))
 
     @property
     def custom_for_threads(self) -> list[Tool]:
-        return self._thread_tools + [tool for group in self.groups for tool in group.tools]
+        grouped = [tool for group in self.groups for tool in group.tools]
+        return self._thread_tools + self.served + grouped
 
     def offers(self, name: str) -> bool:
         return name in self._chosen
@@ -89,7 +117,7 @@ class Toolset:
         provided = [as_tool(tool) for tool in await call_either(provider.tools, thread)]
         if not self._custom_provider:
             provided = self._narrowed([*provided, *self._web])
-        tools = provided + self._narrowed(builtin) + self._thread_tools
+        tools = provided + self._narrowed(builtin) + self._thread_tools + self.served
         tools += [tool for each in self.groups if each.name in groups for tool in each.tools]
         _refuse_twins(tool.name for tool in tools)
         return tools

@@ -36,15 +36,22 @@ class Masker:
         self._rules = [*_SHAPES, *(_Rule(form, partial(_exact, form)) for form in forms)]
 
     @classmethod
-    def for_settings(cls, settings: Settings) -> "Masker":
+    def for_settings(cls, settings: Settings, more: Iterable[tuple[str, str]] = ()) -> "Masker":
+        """`more` holds names and values to judge like those of the environment."""
+        variables = [*os.environ.items(), *more]
         listed = [secret.get_secret_value() for secret in settings.secrets]
         keys = [getattr(settings.client, name, None) for name in ("api_key", "auth_token")]
         keys.append(settings.api_key and settings.api_key.get_secret_value())
         listed += [key for key in keys if isinstance(key, str) and len(key) >= MIN_FOUND_LENGTH]
 
-        found = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+        found = [value for name, value in variables if _SECRET_VARIABLE.search(name)]
         client_url = str(getattr(settings.client, "base_url", ""))
-        for url in (settings.store, settings.base_url, client_url, *os.environ.values()):
+        for url in (
+            settings.store,
+            settings.base_url,
+            client_url,
+            *(value for _, value in variables),
+        ):
             if isinstance(url, str) and (match := re.search(_URL_PASSWORD, url)):
                 found += [match["secret"], unquote(match["secret"])]
         return cls([*listed, *filter(_is_distinctive, found)])
