@@ -203,6 +203,7 @@ class Assignment(Record):
     tools: list[str] | None = None
     sections: list[tuple[str, str]] = []  # a tag and its text, for the first message
     output_schema: dict[str, Any] | None = None
+    inherited: dict[str, str] = {}  # earlier stages' files that it may replace, with their SHA-256
 
 
 class Visit(BaseModel):
@@ -215,7 +216,7 @@ class Visit(BaseModel):
     text: str = ""
     error: str | None = None
     output: Any = None
-    artifacts: list[Artifact] = []  # of a tool stage; a thread's are on its episode
+    artifacts: list[Artifact] = []
 
 
 class Batch(Record):

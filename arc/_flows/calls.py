@@ -30,6 +30,7 @@ class Step:
     number: int
     stage: Stage
     values: Values
+    files: dict[str, str]
 
     @property
     def call_id(self) -> str:

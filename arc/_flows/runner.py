@@ -28,6 +28,7 @@ from arc._orchestration.pool import ThreadPool
 from arc._orchestration.running import RunningTask
 
 _RUNNERS = {"thread": run_thread, "orchestrator": run_turn, "tool": run_tool, "ask": run_question}
+_MASKED = ("text", "error", "output")
 _REMEMBERED_CHARS = 20_000
 
 
@@ -86,7 +87,9 @@ class FlowRunner:
 
     async def _visit(self, name: str, _: _Position) -> _Position:
         running, stage, state = self.running, self.flow.stages[name], self._state
-        step = Step(running, self.pool, name, state.visits[name] + 1, stage, state.values)
+        step = Step(
+            running, self.pool, name, state.visits[name] + 1, stage, state.values, state.files
+        )
         which: dict[str, Any] = {"name": name, "number": step.number, "kind": stage.kind}
         running.control.check()
         if not self._is_under_way:
@@ -97,7 +100,8 @@ class FlowRunner:
         self.pool.forget_listing()
         running.reporter(None).emit(StageStart(**which))
         ended = Visit(**which, **await _RUNNERS[stage.kind](step))
-        fields = running.services.masker.mask_json(ended.model_dump(mode="json")) | which
+        fields = ended.model_dump(mode="json")
+        fields |= running.services.masker.mask_json({key: fields[key] for key in _MASKED})
         running.main.record("stage_end", **fields)
         state.apply(visit := Visit(**fields))
         running.reporter(None).emit(StageEnd(visit=visit))

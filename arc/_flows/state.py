@@ -19,6 +19,7 @@ class State:
         self._flow = flow
         self.values: dict[str, Any] = {"prompt": prompt, "meta": metadata}
         self.last: Visit | None = None
+        self.files: dict[str, str] = {}  # what the stages have delivered, with its SHA-256
         self.visits: Counter[str] = Counter()  # that have ended
         self._windows: dict[str, deque[str]] = {}
         self._all_items: dict[str, dict[str, Any]] = {}
@@ -45,6 +46,7 @@ class State:
             self._windows[region].append(f"[{name}, visit {visit.number}] {said or ''}")
             self.values[region] = "\n\n".join(self._windows[region])
         self.visits[name] = visit.number
+        self.files |= {artifact.path: artifact.sha256 for artifact in visit.artifacts}
         self.last = visit
 
     def transition(self, visit: Visit) -> Transition | None:

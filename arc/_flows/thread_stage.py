@@ -25,7 +25,7 @@ class _StageDispatcher(Dispatcher):
 
     def __init__(self, step: Step, fixed: dict[str, Any]) -> None:
         super().__init__(step.running, step.pool, fixed)
-        self._values = step.values
+        self._values, self._files = step.values, step.files
 
     async def _add_batch(
         self, template: Assignment, for_each: list[Any] | str, call_id: str
@@ -44,6 +44,8 @@ class _StageDispatcher(Dispatcher):
             }
             assignments.append(template.model_copy(update=own))
         for assignment in await self._with_checked_paths(assignments):
+            expected = self._files.keys() & assignment.expect_files
+            assignment.inherited = {path: self._files[path] for path in expected}
             self._pool.add(assignment)
         shared = template.model_dump(include={"id", "task_id", "action"})
         ids = [assignment.id for assignment in assignments]
@@ -56,6 +58,7 @@ async def run_thread(step: Step) -> Outcome:
     if stage.for_each is not None and not arguments.get("for_each"):
         return {"status": "completed", "output": []}
     fixed: dict[str, Any] = {"tools": stage.tools, "sections": step.sections}
+    fixed["inherited"] = step.files
     if model:
         fixed["output_schema"] = model.model_json_schema()
         running.output_types[schema_key(fixed["output_schema"])] = model
@@ -65,8 +68,9 @@ async def run_thread(step: Step) -> Outcome:
     episode_id = derived_id("ep", running.task.id, step.call_id, "")
     if batch := step.pool.batches.get(episode_id):
         return await _batch_outcome(step, batch, _by_text(arguments.get("for_each")), model)
-    if episodes := await step.pool.stored([episode_id]):
-        return {**_outcome(episodes[0], model), "text": await _whole_report(step, episodes[0])}
+    for episode in await step.pool.stored([episode_id]):
+        text = await _whole_report(step, episode)
+        return {**_outcome(episode, model), "text": text, "artifacts": episode.artifacts}
     if result.get("is_error") or model:
         return failure(text_of(result["content"]))
     return {"status": "completed", "text": text_of(result["content"])}  # a hook supplied it
@@ -116,7 +120,8 @@ async def _batch_outcome(
         episode = episodes.get(episode_id) or Episode(summary="", status="failed")
         row = {"item": typed.get(item, item), **_outcome(episode, model)}
         rows.append(row if model else {**row, "output": episode.summary})
-    outcome = {"text": batch.digest.summary if batch.digest else "", "output": rows}
+    digest = batch.digest or Episode(summary="")
+    outcome = {"text": digest.summary, "output": rows, "artifacts": digest.artifacts}
     if failed := [row for row in rows if row["status"] != "completed"]:
         first = f"{one_line(as_text(failed[0]['item']), 200)}: {failed[0]['error']}"
         error = f"{len(failed):,} of {len(rows):,} items did not complete. The first is {first}"

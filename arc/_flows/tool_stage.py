@@ -63,7 +63,7 @@ async def run_tool(step: Step) -> Outcome:
 async def _call(step: Step) -> Entry:
     running, stage, toolset = step.running, step.stage, step.running.services.toolset
     assert stage.tool is not None
-    context = running.context(running.main, local=stage.local)
+    context = running.context(running.main, local=stage.local, inherited=step.files)
     context.evidence = Evidence()  # like a new thread, it has seen no file and had no sandbox
     channel = running.channel(None, Clock(None))
     try:
@@ -89,7 +89,8 @@ def _arguments(step: Step) -> dict[str, Any]:
 def _artifacts(workspace: Workspace, evidence: Evidence, expected: list[str]) -> list[Artifact]:
     artifacts = {artifact.path: artifact for artifact in delivered(workspace, evidence, [])}
     for path in expected:
-        artifact = workspace.describe(workspace.relative(workspace.resolve(path, write=True)))
+        name = workspace.relative(workspace.resolve(path, write=True))
+        artifact = evidence.artifacts.get(name) or workspace.describe(name)
         if artifact is None:
             raise ToolError(f"The expected file {path} is missing.")
         artifacts[artifact.path] = artifact

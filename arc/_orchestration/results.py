@@ -36,7 +36,9 @@ async def result_of(repository: Repository, task: Task) -> RunResult:
     by_ending = sorted(episodes, key=lambda episode: episode.created_at)
     artifacts = {a.path: a for episode in by_ending for a in episode.artifacts}
     if task.flow:
-        artifacts |= {a.path: a for v in await repository.visits(task.id) for a in v.artifacts}
+        visits = await repository.visits(task.id)
+        by_tools = {a.path for visit in visits if visit.kind == "tool" for a in visit.artifacts}
+        artifacts |= {a.path: a for visit in visits for a in visit.artifacts if a.path in by_tools}
     return RunResult(
         task_id=task.id,
         session_id=task.session_id,

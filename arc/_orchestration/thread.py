@@ -69,6 +69,7 @@ class Thread:
                 self.assignment.action, self.assignment.skill
             ),
             local=self.assignment.local,
+            inherited=self.assignment.inherited,
         )
         clock = Clock(self.running.services.settings.thread_timeout)
         try:

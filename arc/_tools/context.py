@@ -37,6 +37,7 @@ class ThreadContext:
     episode_id: str | None = None
     action: str = ""
     context_episodes: Sequence[Episode] = ()
+    inherited: dict[str, str] = field(default_factory=dict)  # a flow's earlier files, with hashes
     evidence: Evidence = field(default_factory=Evidence)  # of all its finished calls
     environment: list[str] = field(default_factory=list)  # lines for its first message
     # Run however the thread stops. What they return is added to its evidence.

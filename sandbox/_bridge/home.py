@@ -33,7 +33,7 @@ class Home:
         self._thread = thread
         self._tag = hashlib.sha256(str(thread.episode_id).encode()).hexdigest()[:6]
         # By content, so that a file stops being the thread's once anyone else has changed it.
-        self._replaceable: dict[str, set[str]] = {}
+        self._replaceable = {path: {sha256} for path, sha256 in thread.inherited.items()}
         for episode in thread.context_episodes:
             for artifact in episode.artifacts:
                 self._replaceable.setdefault(artifact.path, set()).add(artifact.sha256)

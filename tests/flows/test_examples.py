@@ -132,9 +132,8 @@ async def test_the_invoice_flow_survives_a_kill_and_a_wait_and_needs_its_file_fo
     assert [visit.name for visit in await make_arc().stages("t")] == INVOICE_STAGES
 
 
-@pytest.mark.parametrize("first", [1, 2])  # in halves, to keep each test short
 async def test_the_invoice_flow_cut_at_any_commit_repeats_nothing(
-    make_arc, server, workspace, invoices, dying, first
+    make_arc, server, workspace, invoices, dying
 ):
     def arc_on(store):
         return make_arc(
@@ -148,7 +147,7 @@ async def test_the_invoice_flow_cut_at_any_commit_repeats_nothing(
 
     cut_in = set()
     async with AsyncAnthropic(api_key="scripted-key", base_url=server.url) as client:
-        for cut in itertools.count(first, 2):
+        for cut in itertools.count(1):
             store, asked = MemoryStore(), []
             shutil.rmtree(workspace / "outputs", ignore_errors=True)
             doomed = dying(store, lambda count, _, cut=cut: count == cut, applied=True)

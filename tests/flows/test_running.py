@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import shutil
 import subprocess
 import sys
 from typing import Any
@@ -292,6 +293,21 @@ async def test_an_effect_is_never_repeated_and_a_turn_never_restarts(make_arc, s
         if not doomed.died.is_set():
             break
     assert statuses == {"completed", "interrupted"}
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
+async def test_a_sandboxed_stage_replaces_what_an_earlier_one_delivered(make_arc, flow, workspace):
+    script = {"add": [call("Bash", command="echo 2 >> outputs/n"), "done"]}
+    steps = flow("""
+        stages.a = { tool = "Bash", arguments.command = "echo 1 > outputs/n" }
+        stages.b.thread = "add"
+        stages.c = { tool = "Bash", arguments.command = "echo 3 >> outputs/n" }
+    """)
+
+    result = await make_arc(script, sandbox="bubblewrap").run(flow=steps)
+
+    assert [(each.path, each.size) for each in result.artifacts] == [("outputs/n", 6)]
+    assert (workspace / "outputs/n").read_text() == "1\n2\n3\n"
 
 
 def test_nothing_of_flows_loads_until_one_is_used(tmp_path):
