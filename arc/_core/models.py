@@ -65,6 +65,7 @@ class ModelRequest:
     shared_blocks: int = 0  # so many blocks of the first message are the same for its siblings
     on_begin: Callable[[], None] | None = None  # called once the cache has been written
     cache: bool = True  # off for a request whose prefix will not be sent again
+    effort: str | None = None  # of reasoning; the gateway sets it for the model that it asks
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,12 @@ class Models(Protocol):
 
     def context_limit(self, name: str) -> int:
         """The largest prompt, in tokens, that fits the model and stays below any price step."""
+
+    def max_output(self, name: str) -> int:
+        """The longest reply, in tokens, that the settings and the model allow."""
+
+    def can_search(self, name: str) -> bool:
+        """Whether the model's provider runs web searches for it."""
 
     def check_prices(self, *names: str) -> None:
         """Raises ConfigError if one of these models, or of any tier's, has no known price."""

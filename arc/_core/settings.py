@@ -32,12 +32,44 @@ Tools = Annotated[
 ]
 
 
+class Endpoint(BaseModel):
+    """Where a provider's API is, and how to sign in to it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    type: Literal["openai", "anthropic"] | None = None
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    api_key_env: str | None = None
+
+    @property
+    def key(self) -> str | None:
+        given = self.api_key.get_secret_value() if self.api_key else ""
+        return given.strip() or os.environ.get(self.api_key_env or "", "").strip() or None
+
+
+class ModelTraits(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    context: Annotated[int, Field(ge=2_000)] | None = None
+    max_output: PositiveInt | None = None
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+
+
+# A table describes an endpoint. Anything else is a provider object or an SDK client.
+ProviderEntry = Annotated[
+    Any, BeforeValidator(lambda v: Endpoint.model_validate(v) if isinstance(v, Mapping) else v)
+]
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     model: str = "strong"
     thread_model: str = "medium"
     model_map: dict[str, str | Annotated[list[str], Field(min_length=1)]] = {}
+    providers: dict[str, ProviderEntry] = {}
+    models: dict[str, ModelTraits] = {}
     prices: dict[str, Price] = {}
     max_tokens: PositiveInt = 32_000
     max_retries: NonNegativeInt = 6
@@ -64,6 +96,7 @@ class Settings(BaseModel):
     encodings: Annotated[list[str], Field(min_length=1)] = ["utf_8", "utf_16", "cp1252"]
     compressor: Literal["template", "llm"] = "template"
     system_prompt: str = ""
+    prompts: dict[Literal["orchestrator", "thread"], str] = {}
     instructions: bool = True
 
     workspace: Path = Path()
@@ -105,6 +138,17 @@ class Settings(BaseModel):
     hooks: Any = ()
     ask_user: Callable[..., Any] | Literal["later"] | None = None
     tell_user: Callable[..., Any] | None = None
+
+
+def provider_keys(settings: Settings) -> list[str]:
+    """Every credential that the settings hold or point to."""
+    entries = [settings.client, *settings.providers.values()]
+    fields = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
+    keys = [getattr(entry, field, None) for entry in entries for field in fields]
+    keys += [os.environ.get(e.api_key_env or "") for e in entries if isinstance(e, Endpoint)]
+    plain = (k.get_secret_value() if isinstance(k, SecretStr) else k for k in keys)
+    own = settings.api_key and settings.api_key.get_secret_value()
+    return [key for key in (own, *plain) if isinstance(key, str)]
 
 
 def load_settings(keywords: Mapping[str, Any]) -> Settings:

@@ -96,7 +96,8 @@ class Orchestrator:
             self.output = agent.tools.finish.result
 
     def _system_prompt(self) -> str:
-        services, parts = self.running.services, [briefing.prompt("orchestrator")]
+        services = self.running.services
+        parts = [services.settings.prompts.get("orchestrator", briefing.prompt("orchestrator"))]
         if services.sandbox:
             parts.append(briefing.prompt(f"sandbox-{services.settings.sandbox_threads}"))
         if services.skills.catalogue:

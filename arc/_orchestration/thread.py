@@ -102,7 +102,7 @@ class Thread:
             conversation,
             context,
             channel,
-            system=briefing.prompt("thread"),
+            system=self.running.services.settings.prompts.get("thread", briefing.prompt("thread")),
             tools=self._narrowed(tools),
             model=self.assignment.model,
             max_steps=self._max_steps,

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from arc._core.settings import Settings
+from arc._core.settings import Settings, provider_keys
 
 MIN_LENGTH = 4  # anything shorter would mask ordinary words and numbers
 MIN_FOUND_LENGTH = 8  # for values that the user did not list as secrets
@@ -40,16 +40,14 @@ class Masker:
         """`more` holds names and values to judge like those of the environment."""
         variables = [*os.environ.items(), *more]
         listed = [secret.get_secret_value() for secret in settings.secrets]
-        keys = [getattr(settings.client, name, None) for name in ("api_key", "auth_token")]
-        keys.append(settings.api_key and settings.api_key.get_secret_value())
-        listed += [key for key in keys if isinstance(key, str) and len(key) >= MIN_FOUND_LENGTH]
+        listed += [key for key in provider_keys(settings) if len(key) >= MIN_FOUND_LENGTH]
 
         found = [value for name, value in variables if _SECRET_VARIABLE.search(name)]
-        client_url = str(getattr(settings.client, "base_url", ""))
+        entries = (settings.client, *settings.providers.values())
         for url in (
             settings.store,
             settings.base_url,
-            client_url,
+            *(str(getattr(entry, "base_url", "")) for entry in entries),
             *(value for _, value in variables),
         ):
             if isinstance(url, str) and (match := re.search(_URL_PASSWORD, url)):

@@ -14,7 +14,7 @@ from typing import Annotated
 from pydantic import Field
 
 from arc._core.errors import ToolError
-from arc._core.settings import Settings
+from arc._core.settings import Settings, provider_keys
 from arc._tools.context import ToolContext
 from arc._tools.local.changes import watch_changes
 from arc._tools.local.interpreter import describe_python, probe_command
@@ -26,7 +26,7 @@ from arc._tools.tool import ToolOutput, tool
 _PROVIDER_KEYS = frozenset(
     {"ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_CUSTOM_HEADERS"}
     | {"ANTHROPIC_FOUNDRY_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "OPENAI_API_KEY", "E2B_API_KEY"}
-    | {"ARC_API_KEY", "ARC_SECRETS"}
+    | {"ARC_API_KEY", "ARC_SECRETS", "OPENAI_ADMIN_KEY", "OPENAI_CUSTOM_HEADERS"}
 )
 Timeout = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -116,13 +116,13 @@ class Shell:
 
 def _environment(settings: Settings, masker: Masker) -> dict[str, str]:
     """The user's variables, less Arc's own credentials under whatever name."""
-    keys = [getattr(settings.client, name, None) for name in ("api_key", "auth_token")]
-    keys.append(settings.api_key and settings.api_key.get_secret_value())
-    keys += map(os.environ.get, _PROVIDER_KEYS)
+    keys = [*provider_keys(settings), *map(os.environ.get, _PROVIDER_KEYS)]
+    named = {getattr(entry, "api_key_env", None) for entry in settings.providers.values()}
     environment = {
         name: value
         for name, value in os.environ.items()
         if name not in _PROVIDER_KEYS
+        and name not in named
         and not (len(value) >= MIN_FOUND_LENGTH and value in keys)
         and not (name.startswith(("ARC_", "ANTHROPIC_")) and masker.mask(value) != value)
     }
