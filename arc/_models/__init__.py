@@ -1,1 +1,1 @@
-"""Model access: tiers, prices, retries and the Anthropic provider."""
+"""Model access: tiers, prices, retries and providers."""

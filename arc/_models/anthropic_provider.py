@@ -1,10 +1,8 @@
 """One streamed attempt through the Anthropic SDK, which is imported on first use."""
 
-import asyncio
 import functools
 import json
-import re
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json
@@ -12,94 +10,99 @@ from pydantic_core import from_json
 from arc._core.collector import collecting_less_often
 from arc._core.errors import ConfigError, ModelError, Suspended
 from arc._core.models import ModelRequest
-from arc._core.settings import Settings
+from arc._core.settings import Endpoint, Settings
+from arc._models import credentials
 from arc._models.body import request_body
-from arc._models.credentials import api_key, check_credentials
-from arc._models.failures import ApiError, TransientError, aside, classify
+from arc._models.connections import (
+    CONNECT_SECONDS,
+    TIMEOUTS_OF_PINGS,
+    Clients,
+    copy_of,
+    never_connected,
+)
+from arc._models.failures import (
+    ApiError,
+    TransientError,
+    aside,
+    classify,
+    retry_after,
+    without_keys,
+)
 from arc._models.fold import GARBLED, Fold
 from arc._models.watchdog import watchdog
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
 
-_CONNECT_SECONDS = 10.0
-# Pings satisfy the socket's timeout, so the wait for an event has a limit too: this many of those.
-_TIMEOUTS_OF_PINGS = 2
 # aiohttp warns that a larger write holds the event loop.
 _CHUNK_BYTES = 2**20
-_KEY = re.compile(r"sk-ant-[\w-]+")
 
 
 class AnthropicProvider:
-    def __init__(self, settings: Settings) -> None:
+    """What `endpoint` leaves out comes from the settings, but their key goes to no other URL."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        name: str = "Anthropic",
+        endpoint: Endpoint | None = None,
+        client: Any = None,
+    ) -> None:
+        self._name = name
+        self._endpoint = endpoint or Endpoint()
+        self._key_hint = "ANTHROPIC_API_KEY or the api_key setting"
+        if endpoint or client is not None:
+            settings = settings.model_copy(update={"client": client})
+            self._key_hint = f"the key of providers.{name}"
         self._settings = settings
-        # Connections belong to the event loop that opened them.
-        self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[AsyncAnthropic]] = {}
-        self._closers: dict[asyncio.AbstractEventLoop, AsyncGenerator[None]] = {}
+        self._clients = Clients(self._build_client, owned=settings.client is None)
 
     def check_credentials(self) -> None:
-        check_credentials(self._settings)
+        credentials.check_endpoint(self._name, self._endpoint)
+        if not (self._endpoint.base_url or self._endpoint.key):
+            credentials.check_credentials(self._settings)
 
     async def stream(self, request: ModelRequest, model: str, fold: Fold) -> None:
         body = request_body(request, model)
-        client = await self._client()
+        client = await self._clients.get()
         import anthropic
 
         send = _send_bytes if self._settings.client is None else _send_typed
-        patience = self._settings.stream_timeout * _TIMEOUTS_OF_PINGS
+        patience = self._settings.stream_timeout * TIMEOUTS_OF_PINGS
 
         def receive(event: object) -> None:
             feed_watchdog()
             fold.add(event)
 
         try:
-            async with watchdog(patience, _too_slow(client)) as feed_watchdog:
+            async with watchdog(patience, self._too_slow(client)) as feed_watchdog:
                 fold.may_be_billed = True
                 await send(client, body, receive)
         except anthropic.AnthropicError as error:
             fold.may_be_billed = not _was_turned_away(error)
-            raise _translated(error, client, model) from None
+            raise self._translated(error, client, model) from None
         except (json.JSONDecodeError, UnicodeDecodeError):
             raise TransientError(GARBLED) from None
 
     async def look_up(self, model: str) -> str | None:
-        client = await self._client()
+        client = await self._clients.get()
         import anthropic
 
+        if not hasattr(client, "models"):
+            return "cannot be looked up with this client"
         try:
-            found = (await client.models.retrieve(model, timeout=_CONNECT_SECONDS)).to_dict()
+            found = (await client.models.retrieve(model, timeout=CONNECT_SECONDS)).to_dict()
         except anthropic.AnthropicError as error:
-            raise _translated(error, client, model) from None
+            if self._endpoint.base_url and isinstance(error, anthropic.NotFoundError):
+                return "cannot be looked up on this server"
+            raise self._translated(error, client, model) from None
         return f"retires on {str(found['retires_at'])[:10]}" if found.get("retires_at") else None
 
     async def close(self) -> None:
-        if closer := self._closers.get(asyncio.get_running_loop()):
-            await closer.aclose()
-
-    async def _closing(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
-        """A loop closes its open generators as it ends, so even an unclosed Arc leaks nothing."""
-        try:
-            yield
-        finally:
-            del self._closers[loop]
-            building = self._clients.pop(loop)
-            await asyncio.wait([building])
-            if building.exception() is None and self._settings.client is None:
-                await building.result().close()
-
-    async def _client(self) -> "AsyncAnthropic":
-        loop = asyncio.get_running_loop()
-        building = self._clients.get(loop)
-        if building is None or (building.done() and building.exception()):
-            # Importing the SDK and loading certificates would hold the loop for a second or more.
-            building = self._clients[loop] = loop.run_in_executor(None, self._build_client)
-        if loop not in self._closers:
-            self._closers[loop] = self._closing(loop)
-            await anext(self._closers[loop])
-        return await asyncio.shield(building)
+        await self._clients.close()
 
     def _build_client(self) -> "AsyncAnthropic":
-        settings = self._settings
+        settings, endpoint = self._settings, self._endpoint
         try:
             self.check_credentials()
         except ConfigError as error:
@@ -108,24 +111,52 @@ class AnthropicProvider:
             import anthropic
 
         if settings.client is not None:
-            timeout = anthropic.Timeout(settings.client.timeout)
-            timeout.read = min(timeout.read or settings.stream_timeout, settings.stream_timeout)
-            copy: AsyncAnthropic = settings.client.with_options(max_retries=0, timeout=timeout)
+            copy: AsyncAnthropic = copy_of(settings.client, settings.stream_timeout)
             _ = copy.messages  # The first use imports the SDK's types.
             return copy
+        key, headers = endpoint.key or credentials.api_key(settings), None
+        if endpoint.base_url:
+            key = endpoint.key or credentials.NO_KEY
+            headers = credentials.own_headers("ANTHROPIC_CUSTOM_HEADERS", key, anthropic.omit)
         try:
             return anthropic.AsyncAnthropic(
-                api_key=api_key(settings),
-                base_url=settings.base_url or None,
+                api_key=key,
+                base_url=endpoint.base_url or settings.base_url or None,
+                default_headers=headers,
                 max_retries=0,
                 open_telemetry=False,
-                timeout=anthropic.Timeout(settings.stream_timeout, connect=_CONNECT_SECONDS),
+                timeout=anthropic.Timeout(settings.stream_timeout, connect=CONNECT_SECONDS),
                 # The SDK gives this client 1,000 connections, where aiohttp alone has 100.
                 http_client=anthropic.DefaultAioHttpClient(),
             )
         except Exception as error:  # A profile, a proxy, certificates or the URL can be at fault.
-            detail = aside(_KEY.sub("[key]", str(error)))
-            raise ModelError(f"The Anthropic client could not be set up{detail}.") from None
+            detail = aside(without_keys(str(error)))
+            raise ModelError(f"The {self._name} client could not be set up{detail}.") from None
+
+    def _too_slow(self, client: "AsyncAnthropic") -> str:
+        return f"The {self._name} API at {client.base_url.netloc.decode()} did not answer in time"
+
+    def _translated(
+        self, error: Exception, client: "AsyncAnthropic", model: str
+    ) -> ModelError | Suspended:
+        import anthropic
+
+        name, host = self._name, client.base_url.netloc.decode()
+        if isinstance(error, anthropic.APITimeoutError):
+            return TransientError(self._too_slow(client))
+        if isinstance(error, anthropic.APIConnectionError):
+            return TransientError(f"The connection to the {name} API at {host} failed")
+        if isinstance(error, anthropic.APIStatusError):
+            of_bedrock = error.body.get("message") if isinstance(error.body, dict) else None
+            reported = ApiError(
+                error.status_code,
+                error.type or "",
+                error.error_code or "",
+                without_keys(error.api_message or str(of_bedrock or ""), client),
+                retry_after(error.response.headers),
+            )
+            return classify(reported, model, name, self._key_hint)
+        return ModelError(f"The {name} client failed{aside(without_keys(str(error), client))}.")
 
 
 async def _send_bytes(
@@ -162,7 +193,14 @@ async def _send_typed(
     client: "AsyncAnthropic", body: bytes, receive: Callable[[object], None]
 ) -> None:
     """Clients for other platforms rewrite the request, so they need it as a dict."""
-    stream = await client.messages.create(**from_json(body))
+    from anthropic import AnthropicError
+
+    try:
+        stream = await client.messages.create(**from_json(body))
+    except AnthropicError:
+        raise
+    except Exception as error:  # Signing in to a cloud raises its own library's errors.
+        raise AnthropicError(f"{type(error).__name__}: {error}") from error
     async with stream:
         async for event in stream:
             receive(event.to_dict(warnings=False))
@@ -170,54 +208,8 @@ async def _send_typed(
 
 def _was_turned_away(error: Exception) -> bool:
     """Whether the model certainly never saw the request: an HTTP error, or no connection."""
-    import aiohttp
     import anthropic
-    import httpx2
 
     if isinstance(error, anthropic.APIStatusError):
         return error.status_code != 200
-    cause = error.__cause__
-    # The SDK's aiohttp transport also calls it a ConnectError when an open connection drops.
-    if isinstance(cause, httpx2.ConnectError) and isinstance(cause.__cause__, aiohttp.ClientError):
-        return isinstance(cause.__cause__, aiohttp.ClientConnectorError)
-    unconnected = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
-    return isinstance(cause, (*unconnected, httpx2.ProxyError, httpx2.UnsupportedProtocol))
-
-
-def _too_slow(client: "AsyncAnthropic") -> str:
-    return f"The Anthropic API at {client.base_url.netloc.decode()} did not answer in time"
-
-
-def _translated(error: Exception, client: "AsyncAnthropic", model: str) -> ModelError | Suspended:
-    import anthropic
-
-    host = client.base_url.netloc.decode()
-    if isinstance(error, anthropic.APITimeoutError):
-        return TransientError(_too_slow(client))
-    if isinstance(error, anthropic.APIConnectionError):
-        return TransientError(f"The connection to the Anthropic API at {host} failed")
-    if isinstance(error, anthropic.APIStatusError):
-        reported = ApiError(
-            error.status_code,
-            error.type or "",
-            error.error_code or "",
-            _without_keys(error.api_message or "", client),
-            _retry_after(error.response.headers),
-        )
-        return classify(reported, model)
-    return ModelError(f"The Anthropic client failed{aside(_without_keys(str(error), client))}.")
-
-
-def _without_keys(text: str, client: object) -> str:
-    for name in ("api_key", "auth_token"):
-        if key := getattr(client, name, None):
-            # Lookarounds keep a placeholder key such as "x" from eating parts of words.
-            text = re.sub(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])", "[key]", text)
-    return _KEY.sub("[key]", text)
-
-
-def _retry_after(headers: Any) -> float | None:
-    try:
-        return float(headers["retry-after"])
-    except (KeyError, ValueError):
-        return None
+    return never_connected(error)

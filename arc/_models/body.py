@@ -49,6 +49,8 @@ def _head(request: ModelRequest, model: str) -> dict[str, Any]:
         head[last] = _with_marker(head[last])
     if request.output_schema is not None:
         head["output_config"] = {"format": {"type": "json_schema", "schema": request.output_schema}}
+    if request.effort:
+        head.setdefault("output_config", {})["effort"] = request.effort
     return head
 
 

@@ -5,12 +5,14 @@ import os
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from arc._core.errors import ConfigError
-from arc._core.settings import Settings
+from arc._core.settings import Endpoint, Settings
 
 _URL = re.compile(r"https?://[^\s/]\S*", re.IGNORECASE)
 _HEADER_VALUE = re.compile(r"[ -~]*")
+NO_KEY = "no-key-needed"  # the SDKs insist on one
 
 
 def api_key(settings: Settings) -> str | None:
@@ -23,13 +25,9 @@ def check_credentials(settings: Settings) -> None:
     if settings.client is not None:
         _check_client(settings.client)
         return
-    url = settings.base_url or os.environ.get("ANTHROPIC_BASE_URL")
-    if url is not None and not _URL.fullmatch(url):
-        name = "base_url" if settings.base_url else "ANTHROPIC_BASE_URL"
-        raise ConfigError(f"{name} must be a URL that starts with http:// or https://.")
+    name = "base_url" if settings.base_url else "ANTHROPIC_BASE_URL"
     key = api_key(settings)
-    if key and not _HEADER_VALUE.fullmatch(key):
-        raise ConfigError("The API key holds a character that no key has, so copy it again.")
+    check_url_and_key(settings.base_url or os.environ.get(name), name, key)
     if not key and not _has_other_credentials():
         raise ConfigError(
             "No API key is set: run `export ANTHROPIC_API_KEY=<your key>`, "
@@ -37,9 +35,36 @@ def check_credentials(settings: Settings) -> None:
         )
 
 
-def _check_client(client: object) -> None:
+def check_url_and_key(url: str | None, url_setting: str, key: str | None) -> None:
+    if url is not None and not _URL.fullmatch(url):
+        raise ConfigError(f"{url_setting} must be a URL that starts with http:// or https://.")
+    if key and not _HEADER_VALUE.fullmatch(key):
+        raise ConfigError("The API key holds a character that no key has, so copy it again.")
+
+
+def check_endpoint(name: str, endpoint: Endpoint) -> None:
+    check_url_and_key(endpoint.base_url, f"providers.{name}.base_url", endpoint.key)
+    if endpoint.api_key_env and not endpoint.key:
+        # A key pasted here by mistake must not be shown.
+        variable = endpoint.api_key_env
+        shown = variable if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable) else "<its api_key_env>"
+        raise ConfigError(f"No API key is set for {name}: run `export {shown}=<your key>`.")
+
+
+def own_headers(variable: str, key: str, omit: object) -> dict[str, Any]:
+    """Undoes the headers that an SDK takes from `variable`, which are for its maker's API."""
+    lines = os.environ.get(variable, "").splitlines()
+    names = [line.partition(":")[0].strip() for line in lines if ":" in line]
+    return {name: f"Bearer {key}" if name.lower() == "authorization" else omit for name in names}
+
+
+def is_async_client(client: object) -> bool:
     is_async = inspect.iscoroutinefunction(getattr(client, "close", None))
-    if not (is_async and hasattr(client, "with_options")):
+    return is_async and hasattr(client, "with_options")
+
+
+def _check_client(client: object) -> None:
+    if not is_async_client(client):
         raise ConfigError(
             "client must be an async Anthropic client such as anthropic.AsyncAnthropic, "
             f"not {type(client).__name__}."

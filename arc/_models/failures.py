@@ -1,6 +1,7 @@
 """What a failed attempt means, said in one plain sentence."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from arc._core.errors import ContextOverflowError, ModelError, Suspended
@@ -15,9 +16,21 @@ _STATUS_OF_TYPE = {
     "request_too_large": 413,
     "rate_limit_error": 429,
     "overloaded_error": 529,
+    "exceed_context_size_error": 400,
+    "insufficient_quota": 429,
+    "throttlingException": 429,
+    "validationException": 400,
 }
-_NO_CREDIT = re.compile(r"spend_limit_reached|reached your specified|credit balance is too low")
-_OVERFLOW = re.compile(r"prompt is too long|prompt_too_long|exceed context limit")
+_NO_CREDIT = re.compile(
+    r"spend_limit_reached|reached your specified|credit balance is too low"
+    r"|insufficient_quota|billing_hard_limit_reached"
+)
+_OVERFLOW = re.compile(
+    r"prompt is too long|prompt_too_long|exceed context limit|input is too long"
+    r"|context_length_exceeded|exceed_context_size|maximum (?:context|model) length"
+    r"|exceeds the (?:available )?context"
+)
+_KEY = re.compile(r"sk-(?:ant|proj|svcacct)-[\w*-]+")
 
 
 class TransientError(ModelError):
@@ -56,14 +69,17 @@ class ApiError:
     retry_after: float | None = None
 
 
-def classify(error: ApiError, model: str) -> ModelError | Suspended:
+def classify(
+    error: ApiError, model: str, provider: str = "Anthropic", key_hint: str = "its key"
+) -> ModelError | Suspended:
+    """The exception that makes the gateway retry, fall back, compact, pause or fail."""
     status = _STATUS_OF_TYPE.get(error.type, 500) if error.status == 200 else error.status
-    said = f"{error.code} {error.message}".lower()
+    said = f"{error.type} {error.code} {error.message}".lower()
     detail = aside(error.message)
     if status == 402 or (status in (400, 429) and _NO_CREDIT.search(said)):
         return Suspended(
             "credit",
-            f"The Anthropic account is out of credit or at its spend limit{detail}, "
+            f"The {provider} account is out of credit or at its spend limit{detail}, "
             "so add credit or raise the limit.",
         )
     if status == 413 or (status == 400 and _OVERFLOW.search(said)):
@@ -76,14 +92,14 @@ def classify(error: ApiError, model: str) -> ModelError | Suspended:
         kind = (
             OverloadError if status >= 500 else RateLimitError if status == 429 else TransientError
         )
-        return kind(f"The Anthropic API {problem}{detail}", error.retry_after)
+        return kind(f"The {provider} API {problem}{detail}", error.retry_after)
     refusals = {
-        401: "rejected the API key, so check ANTHROPIC_API_KEY or the api_key setting",
+        401: f"rejected the API key, so check {key_hint}",
         403: f"does not let this key use {model}{detail}",
         404: f"did not find {model}{detail}, so check the model id and the base URL",
     }
     refusal = refusals.get(status, f"refused the request with status {status}{detail}")
-    return (MissingModelError if status == 404 else ModelError)(f"The Anthropic API {refusal}.")
+    return (MissingModelError if status == 404 else ModelError)(f"The {provider} API {refusal}.")
 
 
 def aside(text: str) -> str:
@@ -91,3 +107,18 @@ def aside(text: str) -> str:
     printable = "".join(c if c.isprintable() else " " for c in well_formed(text[:2000]))
     line = re.sub(r"[.!?]+ ", "; ", one_line(printable, 300)).rstrip(".!? ")
     return f" ({line})" if line else ""
+
+
+def without_keys(text: str, client: object = None) -> str:
+    for name in ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token"):
+        if key := getattr(client, name, None):
+            # Lookarounds keep a placeholder key such as "x" from eating parts of words.
+            text = re.sub(rf"(?<![^\W_]){re.escape(key)}(?![^\W_])", "[key]", text)
+    return _KEY.sub("[key]", text)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    try:
+        return float(headers["retry-after"])
+    except (KeyError, ValueError):
+        return None

@@ -8,7 +8,7 @@ from typing import Any
 from arc._core.models import Block
 from arc._models.failures import TransientError
 
-GARBLED = "The Anthropic API sent a reply that could not be read"
+GARBLED = "The model's API sent a reply that could not be read"
 _FIELD_OF_DELTA = {
     "text_delta": "text",
     "thinking_delta": "thinking",

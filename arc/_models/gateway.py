@@ -5,13 +5,13 @@ import contextlib
 from arc._core.errors import ConfigError, ModelError
 from arc._core.models import Meter, ModelChoice, ModelReply, ModelRequest, TextListener
 from arc._core.settings import Settings
-from arc._models.anthropic_provider import AnthropicProvider
 from arc._models.catalogue import Catalogue
 from arc._models.failures import TransientError
 from arc._models.fallbacks import Route
 from arc._models.fold import Fold
 from arc._models.prices import priced
 from arc._models.provider import Provider
+from arc._models.registry import Registry, can_search
 from arc._models.relay import TextRelay
 from arc._models.repair import repaired
 from arc._models.retries import RetryPolicy
@@ -24,9 +24,10 @@ class Gateway:
     def __init__(
         self, settings: Settings, provider: Provider | None = None, retry: RetryPolicy | None = None
     ) -> None:
+        self._settings = settings
         self._catalogue = Catalogue(settings)
         self._tiers = Tiers(settings, self._catalogue.prices)
-        self._provider = provider or AnthropicProvider(settings)
+        self._provider = provider or Registry(settings)
         self._retry = retry or RetryPolicy(settings.max_retries)
         self._traffic = Traffic(settings.max_requests, self._tiers, self._retry)
         self._stand_ins: dict[str, str] = {}
@@ -34,6 +35,9 @@ class Gateway:
         if tier := next((name for name in self._catalogue.overrides if self._is_tier(name)), None):
             model = self.resolve(tier).model
             raise ConfigError(f"Prices go by model id, so write {model!r} in place of {tier!r}.")
+        for name in self._catalogue.traits:
+            if (model := self.resolve(name).model) != name:
+                raise ConfigError(f"models goes by id, so write {model!r} in place of {name!r}.")
 
     def share_traffic(self, peers: Peers) -> None:
         self._traffic.peers = peers
@@ -49,6 +53,13 @@ class Gateway:
 
     def context_limit(self, name: str) -> int:
         return min(self._catalogue.context_limit(c.model) for c in self._tiers.choices(name))
+
+    def max_output(self, name: str) -> int:
+        wanted = self._settings.max_tokens
+        return max(self._catalogue.max_output(c.model, wanted) for c in self._tiers.choices(name))
+
+    def can_search(self, name: str) -> bool:
+        return can_search(self._settings, self.resolve(name).model)
 
     def check_prices(self, *names: str) -> None:
         for name in (*names, *self.tiers):

@@ -1,12 +1,15 @@
 """What the gateway asks of a provider."""
 
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from arc._core.models import ModelRequest
 from arc._models.fold import Fold
 
 
+@runtime_checkable
 class Provider(Protocol):
+    """One API. Retries, fallbacks, limits, repair and billing are not its concern."""
+
     def check_credentials(self) -> None:
         """Raises ConfigError, saying what to set."""
 

@@ -28,33 +28,36 @@ class Tab:
     @contextlib.asynccontextmanager
     async def paying(self, choice: ModelChoice, fold: Fold) -> AsyncIterator[ModelRequest]:
         """Gives the request as the budget allows it, and charges for what `fold` ends up with."""
-        reservation = await self._reserve(choice)
-        max_tokens = reservation.max_tokens if reservation else self.request.max_tokens
+        request = self._catalogue.fitted(self.request, choice.model)
+        reservation = await self._reserve(request, choice)
+        max_tokens = reservation.max_tokens if reservation else request.max_tokens
         try:
-            yield replace(self.request, max_tokens=max_tokens) if reservation else self.request
+            yield replace(request, max_tokens=max_tokens) if reservation else request
         finally:
             if charge := self._charge(choice, fold, reservation):
                 self.usage.add(charge.tokens)
                 self._meter.charge(charge)
         # The budget cut this reply off, which the model must not be blamed for.
-        if self._task and fold.stop_reason == "max_tokens" and max_tokens < self.request.max_tokens:
+        if self._task and fold.stop_reason == "max_tokens" and max_tokens < request.max_tokens:
             raise await self._task.cut_short()
 
-    async def _reserve(self, choice: ModelChoice) -> Reservation | None:
+    async def _reserve(self, request: ModelRequest, choice: ModelChoice) -> Reservation | None:
         if not (self._task and self._task.has_budget):
             return None
         price = self._catalogue.required_price(choice.model)
         window = self._catalogue.largest_prompt(choice.model)
-        return await self._task.reserve(quote_for(self.request, choice, price, window))
+        return await self._task.reserve(quote_for(request, choice, price, window))
 
     def _charge(
         self, choice: ModelChoice, fold: Fold, reservation: Reservation | None
     ) -> Charge | None:
         tokens = priced(fold.usage, self._catalogue.prices.get(choice.model))
         if reservation is None:
+            if not fold.usage:  # a server that reports none has not shown that it is free
+                tokens.cost_usd = None
             payer = self._meter.payer
             charge = Charge(payer=payer, model=choice.model, tier=choice.tier, tokens=tokens)
-            return charge if fold.usage else None
+            return charge if fold.usage or fold.stop_reason else None
         if fold.usage and fold.stop_reason:
             return reservation.settled(tokens)
         return reservation.in_full(tokens) if fold.may_be_billed else reservation.released()

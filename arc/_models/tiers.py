@@ -8,20 +8,15 @@ from arc._core.errors import ConfigError
 from arc._core.models import FALLING_BACK_TO, ModelChoice
 from arc._core.settings import Settings
 from arc._core.text import did_you_mean, one_line
+from arc._models.names import ANTHROPIC, BUILT_IN, canonical, split
 
 DEFAULT_TIERS = {
     "fast": "claude-haiku-5-5",
     "medium": "claude-sonnet-5-6",
     "strong": "claude-opus-5-6",
 }
-_PROVIDER = "anthropic:"
 _ID = re.compile(r"[!-~]{1,2048}")
 _MARK_OF_AN_ID = re.compile(r"[-\d/:]")
-
-
-def without_provider(name: str) -> str:
-    name = name.strip()
-    return name[len(_PROVIDER) :].strip() if name.lower().startswith(_PROVIDER) else name
 
 
 class Tiers:
@@ -35,9 +30,13 @@ class Tiers:
         if "" in overrides or len(overrides) < len(settings.model_map):
             raise ConfigError("In model_map, each tier needs a name of its own, in any case.")
         named = [settings.model, settings.thread_model, *chain(*overrides.values())]
-        explicit = {without_provider(name) for name in named if ":" in name}
+        explicit = {canonical(name) for name in named if ":" in name}
         self._ids = {*priced_ids, *explicit}
+        self._providers = list(dict.fromkeys([*BUILT_IN, *map(str.lower, settings.providers)]))
         self.models = {tier: [model] for tier, model in DEFAULT_TIERS.items()}
+        # Whoever names another provider's model sends nothing to Anthropic without asking to.
+        if all(split(name)[0] != ANTHROPIC for name in settings.model.split(FALLING_BACK_TO)):
+            self.models = dict.fromkeys(DEFAULT_TIERS, self._setting("model", settings.model))
         # Ids go first, so that a tier which names another tier follows that tier's override.
         tiers = {*DEFAULT_TIERS, *overrides}
         aliases = [t for t, ns in overrides.items() if any(n.strip().lower() in tiers for n in ns)]
@@ -45,6 +44,11 @@ class Tiers:
             self.models |= {t: self._setting(f"model_map.{t}", *overrides[t]) for t in group}
         self._setting("model", settings.model)
         self._setting("thread_model", settings.thread_model)
+
+    def in_use(self, settings: Settings) -> list[str]:
+        """Every model that the settings lead to."""
+        names = [settings.model, settings.thread_model, *self.models]
+        return list(dict.fromkeys(c.model for name in names for c in self.choices(name)))
 
     def resolve(self, name: str) -> ModelChoice:
         return self.choices(name)[0]
@@ -56,7 +60,13 @@ class Tiers:
         tier = name.strip().lower()
         if tier in self.models:
             return [ModelChoice(tier, model) for model in self.models[tier]]
-        model = without_provider(name)
+        model, provider = canonical(name), split(name)[0]
+        if provider not in self._providers:
+            raise ConfigError(
+                f"Unknown provider {one_line(provider, 80)!r}: write the model as PROVIDER:ID with "
+                f"one of {', '.join(self._providers)}, or add it to the providers setting."
+                f"{did_you_mean(provider, self._providers)}"
+            )
         if _ID.fullmatch(model) and (model in self._ids or _MARK_OF_AN_ID.search(name)):
             return [ModelChoice(model, model)]
         shown = one_line(name, 80)

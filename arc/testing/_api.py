@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from arc.testing import _wire
+from arc.testing import _chat, _wire
 from arc.testing._blocks import Json, blocks_of
 from arc.testing._cache import Cache, Quote
 from arc.testing._compose import compose
@@ -72,6 +72,7 @@ class MessagesApi:
 
         app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
         app.router.add_post("/v1/messages", self._messages)
+        app.router.add_post(_chat.PATH, self._messages)
         app.router.add_get("/v1/models/{id}", self._model)
         return app
 
@@ -109,7 +110,11 @@ class MessagesApi:
 
     def _accept(self, body: Json, http: web.Request) -> tuple[Request, Prefix]:
         try:
-            check_body(body, beta="anthropic-beta" in http.headers)
+            if http.path == _chat.PATH:
+                body = _chat.as_messages_body(body)
+                check_body({**body, "model": "claude-any"}, beta=False)  # any name is served
+            else:
+                check_body(body, beta="anthropic-beta" in http.headers)
             prefix = Prefix(body)
         except KeyError as error:
             raise Rejection(f"{error.args[0]}: Field required") from error
@@ -142,7 +147,7 @@ class MessagesApi:
             return _wire.empty_response()
         message = compose(reply, request, prefix, quote.usage)
         respond = _wire.streamed_response if request.body.get("stream") else _wire.whole_response
-        response = respond(message, fault)
+        response = (_chat.streamed_response if http.path == _chat.PATH else respond)(message, fault)
         if message["stop_reason"] == "pause_turn":
             self._paused.add(prefix.digests[-1])
         if response.status == 200:

@@ -1,0 +1,68 @@
+"""An SDK client for each event loop, since connections belong to the loop that opened them."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from typing import Any, Generic, TypeVar
+
+CONNECT_SECONDS = 10.0
+# Pings satisfy the socket's timeout, so the wait for an event has a limit too: this many of those.
+TIMEOUTS_OF_PINGS = 2
+
+Client = TypeVar("Client", bound=Any)
+
+
+class Clients(Generic[Client]):
+    """With `owned` off they share the connections of a user's client, and are never closed."""
+
+    def __init__(self, build: Callable[[], Client], owned: bool) -> None:
+        self._build = build
+        self._owned = owned
+        self._clients: dict[asyncio.AbstractEventLoop, asyncio.Future[Client]] = {}
+        self._closers: dict[asyncio.AbstractEventLoop, AsyncGenerator[None]] = {}
+
+    async def get(self) -> Client:
+        loop = asyncio.get_running_loop()
+        building = self._clients.get(loop)
+        if building is None or (building.done() and building.exception()):
+            # Importing the SDK and loading certificates would hold the loop for a second or more.
+            building = self._clients[loop] = loop.run_in_executor(None, self._build)
+        if loop not in self._closers:
+            self._closers[loop] = self._closing(loop)
+            await anext(self._closers[loop])
+        return await asyncio.shield(building)
+
+    async def close(self) -> None:
+        if closer := self._closers.get(asyncio.get_running_loop()):
+            await closer.aclose()
+
+    async def _closing(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
+        """A loop closes its open generators as it ends, so even an unclosed Arc leaks nothing."""
+        try:
+            yield
+        finally:
+            del self._closers[loop]
+            building = self._clients.pop(loop)
+            await asyncio.wait([building])
+            if building.exception() is None and self._owned:
+                await building.result().close()
+
+
+def never_connected(error: Exception) -> bool:
+    import aiohttp
+    import httpx2
+
+    cause = error.__cause__
+    # The SDK's aiohttp transport also calls it a ConnectError when an open connection drops.
+    if isinstance(cause, httpx2.ConnectError) and isinstance(cause.__cause__, aiohttp.ClientError):
+        return isinstance(cause.__cause__, aiohttp.ClientConnectorError)
+    unconnected = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+    return isinstance(cause, (*unconnected, httpx2.ProxyError, httpx2.UnsupportedProtocol))
+
+
+def copy_of(client: Any, stream_timeout: float) -> Any:
+    """A user's client without retries of its own, and with a limit on silence."""
+    import httpx2
+
+    timeout = httpx2.Timeout(client.timeout)
+    timeout.read = min(timeout.read or stream_timeout, stream_timeout)
+    return client.with_options(max_retries=0, timeout=timeout)
