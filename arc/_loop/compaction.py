@@ -14,6 +14,7 @@ from arc._loop.journal import Conversation
 
 _BYTES_PER_TOKEN = 3  # cautious; it applies only to what the API has not counted yet
 _MATERIAL_CHARS = 240_000  # keeps the summary's own request under the fast tier's price step
+_MATERIAL_CHARS_PER_TOKEN = 2  # leaves a small model room for the instructions too
 _SUMMARY_TOKENS = 8_000
 
 
@@ -55,7 +56,8 @@ class Compactor:
 
     async def _summarise(self, messages: Sequence[Message]) -> str:
         parts = [part for message in messages for part in _flattened(message)]
-        material = "\n\n".join(_sharing(parts, _MATERIAL_CHARS))
+        room = min(_MATERIAL_CHARS, self.models.context_limit("fast") * _MATERIAL_CHARS_PER_TOKEN)
+        material = "\n\n".join(_sharing(parts, room))
         request = ModelRequest(
             "fast",
             files(__package__).joinpath("compaction.md").read_text("utf-8"),

@@ -205,7 +205,7 @@ class RunningTask:
             reporter=channel.reporter,
             clock=channel.clock,
             max_steps=max_steps,
-            max_tokens=services.settings.max_tokens,
+            max_tokens=services.models.max_output(model),
             judge=judge,
             out_of_steps=out_of_steps,
             last_call=last_call,

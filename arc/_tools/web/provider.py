@@ -21,7 +21,9 @@ class WebTools:
         self._settings = settings
         self._models = models
         self._masker = masker
-        self.tools: list[Tool] = [self.fetch, self.search]
+        self.tools: list[Tool] = [self.fetch]
+        if callable(settings.web_search) or models.can_search("fast"):
+            self.tools.append(self.search)
 
     @tool(name="WebFetch", read_only=True, needs_approval=True)
     async def fetch(self, url: str) -> str:
