@@ -14,6 +14,8 @@ _LEAST_BUDGET_USD = 1.0  # twice a tiny budget may still not cover one request
 
 async def how_to_continue(arc: "Arc", flags: TaskFlags, task_id: str) -> str:
     """Most flags are not stored with a task, so the command repeats all that were given."""
+    if arc.settings.replay:
+        return "A replay cannot be resumed. Start it again; commands need --yes or a sandbox."
     if arc.settings.store == "memory://":
         return "The task cannot be continued, because a memory:// store ends with its process."
     task = await arc.task(task_id)

@@ -48,6 +48,9 @@ Workers = Annotated[
 NoInstructions = Annotated[
     bool, Option("--no-instructions", help="Ignore AGENTS.md and CLAUDE.md files.")
 ]
+Record = Annotated[
+    Path | None, Option(metavar="FILE", help="Save the task's model traffic, for --replay.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Events = Annotated[bool, Option("--events", help="Print each event as a line of JSON.")]
 

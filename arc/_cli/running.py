@@ -3,6 +3,7 @@
 from asyncio import CancelledError
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from arc import Arc, RunResult
@@ -17,10 +18,12 @@ from arc._core.events import Done
 
 
 @asynccontextmanager
-async def attended(flags: TaskFlags, display: Display, quiet: bool = False) -> AsyncIterator[Arc]:
+async def attended(
+    flags: TaskFlags, display: Display, quiet: bool = False, replay: Path | None = None
+) -> AsyncIterator[Arc]:
     """An Arc that speaks to the person at this terminal, if there is one."""
     ask_user = display.ask if has_terminal() else None
-    async with flags.open_arc(tell_user=display.say, ask_user=ask_user) as arc:
+    async with flags.open_arc(tell_user=display.say, ask_user=ask_user, replay=replay) as arc:
         if arc.settings.sandbox == "auto" and not quiet:
             note(await arc.sandbox_status())
         yield arc
@@ -34,13 +37,14 @@ async def run_task(
     session_id: str | None = None,
     as_json: bool,
     events: bool,
+    replay: Path | None = None,
     **inputs: Any,
 ) -> ExitCode:
     """With no prompt, continue the task."""
     if as_json and events:
         raise ConfigError("Give --json or --events, not both.")
     display = Display(on_event=emit_json if events else None)
-    async with attended(flags, display, quiet=events) as arc:
+    async with attended(flags, display, quiet=events, replay=replay) as arc:
         try:
             stream = arc.stream(prompt, session_id=session_id, task_id=task_id, **inputs)
             result = await display.watch(stream)

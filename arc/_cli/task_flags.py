@@ -32,6 +32,7 @@ class TaskFlags:
     sandbox: options.Sandbox = None
     yes: options.Yes = False
     workers: options.Workers = False
+    record: options.Record = None
     no_instructions: options.NoInstructions = False
 
     def open_arc(self, **more: Any) -> "Arc":

@@ -1,6 +1,7 @@
 """The one event stream. `episode_id` is None for the orchestrator's own events."""
 
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from arc._core.records import Episode, RunResult, Visit
@@ -11,6 +12,7 @@ from arc._core.usage import Tokens
 class BaseEvent:
     task_id: str = ""
     episode_id: str | None = None
+    at: float = field(default_factory=time.time, compare=False)  # by the clock where it happened
 
 
 @dataclass(kw_only=True, slots=True)

@@ -111,6 +111,11 @@ class Settings(BaseModel):
     recall_tokens: NonNegativeInt = 2_000
     trace_ttl: Seconds | None = 30 * 24 * 3600
 
+    record: Path | None = None
+    replay: Path | None = None
+    otel: Any = "auto"
+    otel_content: bool = False
+
     workers: bool = False
     worker_lease: Seconds = 8
 

@@ -37,8 +37,8 @@ class Arc:
     """Runs tasks in a workspace and remembers them. The keywords are the settings."""
 
     def __init__(self, **settings: Any) -> None:
-        self.settings = load_settings(settings)
-        self._parts = Parts(self.settings)
+        self._parts = Parts(load_settings(settings))
+        self.settings = self._parts.settings
         self._repository = self._parts.repository(self.settings.scope)
         self._under_way: set[Run] = set()
 
@@ -227,11 +227,26 @@ class Arc:
         return checked_id("scope", scope) or self.settings.scope
 
     def _launch(self, prompt: str | None, options: RunOptions, *, steered: bool) -> Run:
-        request, scope = checked_request(prompt, options), self._scope(options.get("scope"))
-        self._parts.models.check_credentials()
-        attempt = partial(self._attempt, request, scope)
+        deck, scope = self._parts.deck, self._scope(options.get("scope"))
+        request = (
+            deck.request(checked_request, prompt, options)
+            if deck
+            else checked_request(prompt, options)
+        )
+        if not self.settings.replay:
+            self._parts.models.check_credentials()
+        attempt = partial(self._traced_attempt, request, scope)
         interrupted = partial(interrupted_result, self._parts.repository(scope), request.task_id)
         return Run(request.task_id, attempt, interrupted, self._under_way, steered=steered)
+
+    async def _traced_attempt(
+        self, request: TaskRequest, scope: str, control: Control, publish: Callable[[Event], None]
+    ) -> RunResult:
+        attempt = partial(self._attempt, request, scope, control)
+        if tracer := await self._parts.tracing.tracer():
+            prompt = partial(self._parts.masker.mask, request.prompt or "")
+            return await tracer.around(attempt, publish, request.task_id, prompt)
+        return await attempt(publish)
 
     async def _attempt(
         self, request: TaskRequest, scope: str, control: Control, publish: Callable[[Event], None]
@@ -247,8 +262,10 @@ class Arc:
             consolidate()  # for what an earlier process left pending
         # LangGraph takes a second to import, which commands that only read should not pay.
         runner = await asyncio.to_thread(import_heavy, "arc._orchestration.task")
+        deck = self._parts.deck
+        run_task = partial(deck.run, runner.run_task) if deck else runner.run_task
         try:
-            result: RunResult = await runner.run_task(services, request, control, publish)
+            result: RunResult = await run_task(services, request, control, publish)
         finally:
             consolidate()
         return result

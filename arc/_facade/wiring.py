@@ -7,9 +7,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from arc._core.errors import ConfigError
+from arc._core.models import Models
 from arc._core.records import Task
 from arc._core.repository import Repository
 from arc._core.settings import Settings
+from arc._facade.tracing import Tracing
 from arc._facade.undo import expire_copies, undo_folder
 from arc._loop.hooks.registry import HookRegistry
 from arc._loop.late_bill import billing_consolidation
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
     from arc._flows.checks import Available
     from arc._flows.model import Flow
     from arc._mcp.servers import Servers
+    from arc._replay.deck import Deck
     from arc._workers.crew import RedisCrew
     from arc._workers.link import Link
     from arc._workers.worker import Worker
@@ -53,12 +56,20 @@ def _masker_and_servers(settings: Settings) -> "tuple[Masker, Servers | None]":
 
 
 class Parts:
-    """Making them checks the settings, but opens no file and no connection."""
+    """Making them checks the settings, but opens no connection, and no file but a recording."""
 
     def __init__(self, settings: Settings) -> None:
+        self.masker, self.mcp = _masker_and_servers(settings)
+        self.deck: Deck | None = None
+        if settings.record or settings.replay:
+            from arc._replay.opening import open_deck
+
+            settings, self.deck = open_deck(settings, self.masker)
         self.settings = settings
         self.models = Gateway(settings)
-        self.masker, self.mcp = _masker_and_servers(settings)
+        if self.deck:
+            self.deck.models = self.models
+        self.tracing = Tracing(settings)
         self.store = open_store(settings.store, settings.workspace, settings.sync_writes)
         self.index = open_index(self.store, settings.index, settings.embedder)
         store_folder = self.store.folder if isinstance(self.store, SQLiteStore) else None
@@ -77,6 +88,10 @@ class Parts:
         if settings.workers:
             self._join_workers()
 
+    @property
+    def _task_models(self) -> Models:
+        return self.deck or self.models
+
     def repository(self, scope: str) -> Repository:
         return Repository(self.store, scope)
 
@@ -88,7 +103,7 @@ class Parts:
                 self.index,
                 self.masker.mask,
                 policy=self._policy,
-                models=self.models,
+                models=None if self.settings.replay else self.models,
                 billing=functools.partial(billing_consolidation, repository),
                 max_memories=self.settings.max_memories,
                 workspace=self.settings.workspace,
@@ -105,9 +120,11 @@ class Parts:
         return Services(
             settings=self.settings,
             repository=self.repository(scope),
-            models=self.models,
+            models=self._task_models,
             memory=self.memory(scope).recall,
-            compress=ByModel(self.models) if self.settings.compressor == "llm" else by_template,
+            compress=ByModel(self._task_models)
+            if self.settings.compressor == "llm"
+            else by_template,
             toolset=self.toolset,
             hooks=self._hooks,
             skills=self._skills,
@@ -144,6 +161,8 @@ class Parts:
         return self._crew
 
     async def worker(self) -> "Worker":
+        if self.deck:
+            raise ConfigError("A worker cannot record or replay: leave that setting out.")
         link = self._join_workers()
         self.models.check_credentials()
         await self.store.identity()  # its errors say best what is wrong with the server
@@ -167,7 +186,7 @@ class Parts:
         settings = self.settings
         local = LocalTools(self._workspace, settings, self.masker, self._overflow, self.writer)
         bridge = Bridge(self.sandbox, local, self._workspace, settings, self.masker)
-        web = WebTools(settings, self.models, self.masker)
+        web = WebTools(settings, self._task_models, self.masker)
         return Toolset(settings, bridge, web.tools, list(self._hooks.named), self.mcp)
 
     def _join_workers(self) -> "Link":
@@ -197,6 +216,7 @@ class Parts:
             if self.mcp:
                 await self.mcp.close()
             await self.models.close()
+            await self.tracing.close()
             if self._link:
                 await self._link.close()
             await self.index.close()

@@ -80,7 +80,7 @@ class Conversation:
 
     def deliver_mail(self) -> None:
         for text in list(self.transcript.turn.mail):
-            self.notify("mail", f"The user has sent this while you worked:\n{text}")
+            self.notify("mail", MAIL_OPENING + text)
         self.has_mail.clear()
 
     def end(self, status: str, **outcome: Any) -> None:
@@ -95,6 +95,7 @@ class Conversation:
             self.record("tool_result", id=call["id"], content=text, is_error=True)
 
 
+MAIL_OPENING = "The user has sent this while you worked:\n"
 OUTCOME_UNKNOWN = (
     "This call was interrupted, and its outcome is unknown: it may have partly run, or run in "
     "full. Check its effects before you repeat it."

@@ -112,6 +112,8 @@ class AnthropicProvider:
 
         if settings.client is not None:
             copy: AsyncAnthropic = copy_of(settings.client, settings.stream_timeout)
+            if settings.otel != "off":  # Arc makes the model call's span, so the SDK must not
+                copy = copy.with_options(open_telemetry=False)
             _ = copy.messages  # The first use imports the SDK's types.
             return copy
         key, headers = endpoint.key or credentials.api_key(settings), None

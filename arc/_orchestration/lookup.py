@@ -55,6 +55,7 @@ class Lookup:
         services = self.running.services
         room = services.settings.max_tool_output // CHARS_PER_TOKEN
         notes = await services.memory.notes(query, min(_RECALL_TOKENS, room))
+        notes = services.tape.notes(None, f"recall {context.call_id}", notes)
         context.evidence.recalled += notes.ids
         return notes.text or "Nothing in memory matches."
 

@@ -51,10 +51,11 @@ class Orchestrator:
             f"you choose a tier. Files for the user go in "
             f"{services.workspace.relative(settings.output_dir)}/ unless they say otherwise."
         )
+        notes = services.tape.notes(None, "notes", notes)
         content = [
             *(news.blocks if news else []),
-            *briefing.section("environment", environment),
-            *briefing.section("workspace", listing),
+            *briefing.section("environment", services.tape.text(None, "environment", environment)),
+            *briefing.section("workspace", services.tape.text(None, "listing", listing)),
             *([text_block(notes.text)] if notes.text else []),
             *briefing.sections(sections),
             *answer_format(self.output_type.model_json_schema() if self.output_type else None),
@@ -98,8 +99,9 @@ class Orchestrator:
     def _system_prompt(self) -> str:
         services = self.running.services
         parts = [services.settings.prompts.get("orchestrator", briefing.prompt("orchestrator"))]
-        if services.sandbox:
-            parts.append(briefing.prompt(f"sandbox-{services.settings.sandbox_threads}"))
+        where = services.sandbox and briefing.prompt(f"sandbox-{services.settings.sandbox_threads}")
+        if where := services.tape.text(None, "sandbox", where or ""):
+            parts.append(where)
         if services.skills.catalogue:
             parts.append(f"{briefing.prompt('skills')}\n\n{services.skills.catalogue}")
         if served := ", ".join(tool.name for tool in services.toolset.served):

@@ -7,6 +7,7 @@ from typing import Any
 from arc._core.errors import Suspended
 from arc._core.records import Question
 from arc._core.settings import Settings
+from arc._core.tape import Tape
 from arc._core.text import derived_id, one_line
 from arc._loop.clock import Clock
 from arc._loop.reporter import Reporter
@@ -24,6 +25,7 @@ class PersonChannel:
     reporter: Reporter
     clock: Clock
     someone_answers: bool
+    tape: Tape
 
     @property
     def tools(self) -> list[Tool]:
@@ -63,5 +65,10 @@ class PersonChannel:
     async def ask(
         self, question: Question, unanswered: Suspended, moot: Callable[[], bool] = bool
     ) -> str | None:
+        if (known := self.tape.known_answer(question)) is not None:
+            self.questions.asked[question.id] = question.model_copy(update={"answer": known})
         with self.clock.paused():
-            return await self.questions.ask(question, self.reporter, unanswered, moot)
+            answer = await self.questions.ask(question, self.reporter, unanswered, moot)
+        if answer is not None:
+            self.tape.answered(question, answer)
+        return answer

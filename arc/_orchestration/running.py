@@ -143,7 +143,9 @@ class RunningTask:
             settings.max_questions and (settings.ask_user or self.control.waits_for_answers)
         )
         reporter = self.reporter(episode_id)
-        return PersonChannel(settings, masker, self.questions, reporter, clock, answers)
+        return PersonChannel(
+            settings, masker, self.questions, reporter, clock, answers, self.services.tape
+        )
 
     def tool_path(
         self,
@@ -164,7 +166,7 @@ class RunningTask:
             thread=context,
             reporter=channel.reporter,
             hooks=hooks,
-            permit=approvals.permit,
+            permit=services.tape.guarding(approvals.permit),
             apply_rules=approvals.apply_rules,
             admit=partial(self._admit, channel.clock),
             masker=services.masker,

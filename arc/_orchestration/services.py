@@ -9,6 +9,7 @@ from arc._core.models import Message, Meter, Models
 from arc._core.records import Episode, Task
 from arc._core.repository import Repository
 from arc._core.settings import Settings
+from arc._core.tape import LIVE, Tape
 from arc._loop.hooks.registry import HookRegistry
 from arc._orchestration.crew import Crew
 from arc._orchestration.request import TaskRequest
@@ -38,3 +39,4 @@ class Services:
     # Checks a task's flow. Gives the task, and what makes its Director from (running, pool).
     open_flow: Callable[["Services", TaskRequest, Task], Awaitable[tuple[Task, Any]]]
     crew: Callable[[], Awaitable[Crew]] | None = None  # if the store can have workers
+    tape: Tape = LIVE

@@ -140,11 +140,15 @@ class Thread:
             self.context_episodes,
         )
         files = self.running.instructions
+        tape, episode_id = services.tape, self.assignment.id
+        notes = tape.notes(episode_id, "notes", notes)
+        listing = tape.text(episode_id, "listing", await self.siblings.listing())
+        environment = tape.text(episode_id, "environment", "\n".join(context.environment))
         shared = [
             *((await files.opening()).blocks if files else []),
             *briefing.section("user_request", clip(self.running.task.prompt, _REQUEST_CHARS)),
-            *briefing.section("workspace", await self.siblings.listing()),
-            *briefing.section("environment", "\n".join(context.environment)),
+            *briefing.section("workspace", listing),
+            *briefing.section("environment", environment),
             *(block for skill in skills for block in briefing.section("skill", skill)),
             *briefing.context_episodes(self.context_episodes),
             *briefing.sections(self.assignment.sections),

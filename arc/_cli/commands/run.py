@@ -27,6 +27,9 @@ async def run(
     meta: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE", help="Metadata for the run to carry.")
     ] = None,
+    replay: Annotated[
+        Path | None, Option(metavar="FILE", help="Run a recorded task again, with no model.")
+    ] = None,
     session: options.Session = None,
     task: options.TaskId = None,
     as_json: options.Json = False,
@@ -37,8 +40,8 @@ async def run(
     from arc._cli.running import run_task
     from arc._core.errors import ConfigError
 
-    if prompt is None and flow is None:
-        raise ConfigError("Give a PROMPT, or --flow FILE.")
+    if prompt is None and flow is None and replay is None:
+        raise ConfigError("Give a PROMPT, --flow FILE or --replay FILE.")
     if prompt == "-":
         prompt = whole_stdin()
     return await run_task(
@@ -48,6 +51,7 @@ async def run(
         session_id=session,
         as_json=as_json,
         events=events,
+        replay=replay,
         flow=flow,
         regions=regions(region),
         metadata=pairs("--meta", meta),
@@ -75,7 +79,10 @@ async def chat(flags: TaskFlags, session: options.Session = None) -> ExitCode:
     from arc._cli.chat import Chat
     from arc._cli.display import Display
     from arc._cli.running import attended
+    from arc._core.errors import ConfigError
 
     display = Display()
     async with attended(flags, display) as arc:
+        if arc.settings.record or arc.settings.replay:
+            raise ConfigError("A recording holds one task. Use `arc run --session ID` for each.")
         return await Chat(arc, flags, display, session).run()
