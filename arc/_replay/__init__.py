@@ -1,0 +1,1 @@
+"""Recording a task's model traffic, and running the task again from it."""

@@ -1,0 +1,129 @@
+"""What a recording holds. A conversation is "orchestrator" or an episode id."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter
+
+from arc._core.models import Block, ModelReply
+from arc._core.records import Artifact, Episode
+from arc._core.transcript import Transcript
+
+FORMAT = "arc-recording"
+VERSION = 1
+ORCHESTRATOR = "orchestrator"
+
+Said = dict[str, Any]  # a message
+
+
+class Header(BaseModel):
+    type: Literal["arc-recording"] = "arc-recording"
+    version: int = VERSION
+    task_id: str
+    session_id: str
+    prompt: str | None
+    model: str | None = None
+    history: list[Said] | None = None
+    metadata: dict[str, Any] | None = None
+    regions: dict[str, str] | None = None
+    has_flow: bool = False
+    output_type: str | None = None
+    sandbox: str | None = None
+    settings: dict[str, Any] = {}
+    session: list[dict[str, Any]] = []  # its journal before this task
+
+    def earlier_messages(self, conversation: str) -> list[Said]:
+        entries = self.session if conversation == ORCHESTRATOR else []
+        return [message.as_dict() for message in Transcript.of(entries).messages]
+
+
+class ModelFacts(BaseModel):
+    type: Literal["model"] = "model"
+    name: str
+    tier: str
+    model: str
+    context_limit: int
+
+
+class Input(BaseModel):
+    """The clock, a listing, environment lines, recalled notes, an answer or a denial."""
+
+    type: Literal["input"] = "input"
+    conversation: str
+    name: str
+    text: str
+    ids: list[str] = []
+
+
+class Failure(BaseModel):
+    kind: Literal["error", "overflow", "unaffordable"]
+    message: str
+
+
+class Exchange(BaseModel):
+    """One request and its outcome. It repeats nothing of the step before it."""
+
+    type: Literal["exchange"] = "exchange"
+    conversation: str
+    step: NonNegativeInt
+    aside: bool = False  # a compaction, a summary or a search, made after `step`
+    model: str
+    system: str | None = None
+    tools: list[dict[str, Any]] | None = None
+    kept: NonNegativeInt = 0  # so many messages are those of the step before, with its reply
+    sent: list[Said]
+    after: list[str] = []  # threads that ended between the orchestrator's last reply and this one
+    reply: ModelReply | None = None
+    failure: Failure | None = None
+
+
+class EarlierEpisode(BaseModel):
+    """One of another task, which the orchestrator named."""
+
+    type: Literal["earlier_episode"] = "earlier_episode"
+    episode: Episode
+
+
+class Ending(BaseModel):
+    type: Literal["ending"] = "ending"
+    conversation: str
+    status: str
+    error: str | None = None
+    artifacts: list[Artifact] = []
+
+
+Entry = Header | ModelFacts | Input | Exchange | EarlierEpisode | Ending
+ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="type")])
+
+
+class Dialogue:
+    """A conversation's whole request, as the fold of its exchanges."""
+
+    def __init__(self, earlier: list[Said]) -> None:
+        self.step = 0
+        self.system = ""
+        self.tools: list[dict[str, Any]] = []
+        self.messages = earlier
+        self._reply: list[Block] = []
+
+    @property
+    def with_reply(self) -> list[Said]:
+        reply = [{"role": "assistant", "content": self._reply}] if self._reply else []
+        return [*self.messages, *reply]
+
+    def apply(self, exchange: Exchange) -> None:
+        self.step = exchange.step
+        self.system = self.system if exchange.system is None else exchange.system
+        self.tools = self.tools if exchange.tools is None else exchange.tools
+        self.messages = [*self.with_reply[: exchange.kept], *exchange.sent]
+        self._reply = exchange.reply.content if exchange.reply else []
+
+
+def in_common(ours: Iterable[object], theirs: Iterable[object]) -> int:
+    """The length of the beginning that both have."""
+    count = 0
+    for one, other in zip(ours, theirs, strict=False):
+        if one is not other and one != other:
+            break
+        count += 1
+    return count

@@ -1,0 +1,305 @@
+"""Answering a task's requests from a recording. Nothing here can reach a model."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from pydantic_core import to_json
+
+from arc._core.errors import (
+    ConfigError,
+    ContextOverflowError,
+    ModelError,
+    ToolError,
+    UnaffordablePrompt,
+)
+from arc._core.events import Event, InputNeeded, ThreadEnd, ThreadStart
+from arc._core.memory import Notes
+from arc._core.models import (
+    Meter,
+    ModelChoice,
+    ModelReply,
+    ModelRequest,
+    TextListener,
+    text_of,
+)
+from arc._core.records import Episode, Question, RunResult
+from arc._core.repository import Repository, session_log
+from arc._core.store import Append, Write
+from arc._core.tape import Permit
+from arc._core.text import one_line
+from arc._core.usage import Charge
+from arc._loop.journal import MAIL_OPENING
+from arc._orchestration.control import Control
+from arc._orchestration.request import TaskRequest
+from arc._orchestration.services import Services
+from arc._orchestration.toolset import BUILTIN_FOR_THREADS
+from arc._replay import comparing
+from arc._replay.comparing import Difference
+from arc._replay.deck import Check, Deck, Publish, RunTask, conversation_of, is_aside
+from arc._replay.entries import ORCHESTRATOR, Dialogue, Exchange, Failure
+from arc._replay.portable import Portable, StoredMessages
+from arc._replay.recording import Recording
+from arc._tools.context import ToolContext
+
+_FOR_A_PERSON = frozenset({"AskUser", "TellUser"})  # offered only when someone is there
+_MAIL = f"<arc-notice>{MAIL_OPENING}"
+
+
+class Player(Deck):
+    def __init__(self, path: Path, portable: Portable, recording: Recording) -> None:
+        super().__init__(path, portable)
+        self._recording = recording
+        self._dialogues: dict[str, tuple[Dialogue, StoredMessages]] = {}
+        self._actions: dict[str, str] = {}
+        self._working: dict[str, asyncio.Event] = {}  # each is set once its thread stops
+        self._warnings: dict[tuple[str, str], str] = {}
+        self._mismatch: str | None = None
+
+    def request(self, check: Check, prompt: str | None, options: Any) -> TaskRequest:
+        """The recorded arguments stand for those that were left out."""
+        header = self._recording.header
+        given = {name: value for name, value in options.items() if value is not None}
+        for name in ("task_id", "session_id"):
+            if given.setdefault(name, getattr(header, name)) != getattr(header, name):
+                raise ConfigError(f"A replay takes its {name} from the recording: leave it out.")
+        if header.has_flow and "flow" not in given:
+            raise ConfigError(f"{self.path} was recorded with a flow: give that flow again.")
+        if header.output_type and "output_type" not in given:
+            raise ConfigError(
+                f"{self.path} was recorded with the output_type {header.output_type}: "
+                "give that again."
+            )
+        recorded = header.model_dump(include={"model", "metadata", "regions"})
+        prompt = self.portable.local(header.prompt) if prompt is None else prompt
+        request = check(prompt, {**self.portable.local(recorded), **given, "budget_usd": None})
+        history = request.history if "history" in given else self.portable.local(header.history)
+        return replace(request, history=history)
+
+    async def run(
+        self,
+        run_task: RunTask,
+        services: Services,
+        request: TaskRequest,
+        control: Control,
+        publish: Publish,
+    ) -> RunResult:
+        def watch(event: Event) -> None:
+            self._watch(event)
+            publish(event)
+
+        repository, header = services.repository, self._recording.header
+        self._control, self._ignored = control, _FOR_A_PERSON
+        if services.sandbox != header.sandbox:
+            self._ignored = BUILTIN_FOR_THREADS | {"Thread"}
+            detail = f"recorded {header.sandbox or 'none'}, now {services.sandbox or 'none'}"
+            self._warn(ORCHESTRATOR, Difference("the sandbox", detail))
+        if not await repository.entries(session_log(header.session_id)):
+            await repository.commit(list(self._past(repository)))
+        result = await run_task(self._taped(services), request, control, watch)
+        if result.status in ("completed", "failed") and not self._mismatch:
+            self._check_all_was_played()
+        result.warnings += self._warnings.values()
+        if self._mismatch and (task := await repository.tasks.get(result.task_id)):
+            failed = {"status": "failed", "error": self._mismatch, "reason": None}
+            failed |= {"text": "", "output": None}
+            await repository.commit([repository.tasks.put(task.model_copy(update=failed))])
+            return result.model_copy(update=failed)
+        return result
+
+    async def ask(
+        self, request: ModelRequest, meter: Meter, on_text: TextListener | None = None
+    ) -> ModelReply:
+        if self._mismatch:
+            raise ModelError(self._mismatch)
+        conversation = conversation_of(meter)
+        find = self._aside if is_aside(on_text) else self._step
+        exchange = await find(conversation, request)
+        if exchange.failure:
+            raise _error(exchange.failure)
+        assert exchange.reply
+        reply = replace(exchange.reply, content=self.portable.local(exchange.reply.content))
+        if request.on_begin:
+            request.on_begin()
+        if on_text and (text := text_of(reply.content)):
+            on_text(text, False)
+        tier = self.resolve(request.model).tier
+        meter.charge(Charge(payer=meter.payer, model=reply.model, tier=tier, tokens=reply.usage))
+        return reply
+
+    def resolve(self, name: str) -> ModelChoice:
+        facts = self._recording.models.get(name)
+        return ModelChoice(facts.tier, facts.model) if facts else self.models.resolve(name)
+
+    def context_limit(self, name: str) -> int:
+        facts = self._recording.models.get(name)
+        return facts.context_limit if facts else self.models.context_limit(name)
+
+    def text(self, episode_id: str | None, name: str, live: str) -> str:
+        recorded = self._input(episode_id, name)
+        return recorded.text if recorded else live
+
+    def notes(self, episode_id: str | None, name: str, live: Notes) -> Notes:
+        return self._input(episode_id, name) or live
+
+    def known_answer(self, question: Question) -> str | None:
+        # It is the live question that says which kind it is, so a recording can approve nothing.
+        if question.kind != "question":
+            return None
+        recorded = self._input(question.episode_id, f"question {question.id}")
+        return recorded.text if recorded else None
+
+    def guarding(self, permit: Permit) -> Permit:
+        async def unless_denied(tool: object, arguments: object, context: ToolContext) -> object:
+            if denial := self._input(context.thread.episode_id, f"denial {context.call_id}"):
+                raise ToolError(denial.text)
+            return await permit(tool, arguments, context)
+
+        return unless_denied
+
+    async def _step(self, conversation: str, request: ModelRequest) -> Exchange:
+        if conversation not in self._dialogues:
+            earlier = self._recording.header.earlier_messages(conversation)
+            self._dialogues[conversation] = Dialogue(earlier), StoredMessages(self.portable)
+        dialogue, converter = self._dialogues[conversation]
+        messages = await asyncio.to_thread(converter.of, request.messages)
+        exchanges = self._recording.next_step(conversation)
+        if not exchanges:
+            await self._run_out(conversation, dialogue.step + 1)
+        for exchange in exchanges:
+            dialogue.apply(exchange)
+        start = min(exchange.kept for exchange in exchanges)
+        differences = await asyncio.to_thread(
+            lambda: [
+                *self._in_setup(exchange.model, dialogue, request),
+                *comparing.in_messages(self._remasked(dialogue, start), messages, start),
+            ]
+        )
+        for difference in differences:
+            if difference.is_fatal:
+                self._fail(conversation, f"step {exchange.step}", difference)
+            self._warn(conversation, difference)
+        if conversation == ORCHESTRATOR:
+            await self._keep_pace(exchange)
+        return exchange
+
+    async def _aside(self, conversation: str, request: ModelRequest) -> Exchange:
+        """The same request, or else the next of its kind: its material is tool output."""
+        system = self.portable.stored(request.system)
+        sent = await asyncio.to_thread(StoredMessages(self.portable).of, request.messages)
+        unplayed = self._recording.asides[conversation]
+        alike = [exchange for exchange in unplayed if (exchange.system or "") == system]
+        if not alike:
+            detail = f"none was recorded with the system prompt {one_line(system, 70)!r}"
+            self._fail(conversation, "between steps", Difference("a request", detail))
+        exchange = next((each for each in alike if each.sent == sent), alike[0])
+        unplayed.remove(exchange)
+        return exchange
+
+    def _remasked(self, dialogue: Dialogue, start: int) -> list[dict[str, Any]]:
+        """This process may know secrets, and have folders, that the recording's did not."""
+        return [*dialogue.messages[:start], *self.portable.stored(dialogue.messages[start:])]
+
+    def _in_setup(self, model: str, was: Dialogue, request: ModelRequest) -> Iterator[Difference]:
+        system, tools = self.portable.stored([request.system, request.tools])
+        yield from comparing.in_text("the model", model, request.model)
+        yield from comparing.in_text("the system prompt", self.portable.stored(was.system), system)
+        yield from comparing.in_tools(self.portable.stored(was.tools), tools, self._ignored)
+
+    async def _keep_pace(self, exchange: Exchange) -> None:
+        """Let happen what happened while the recorded model was writing this reply."""
+        for episode_id in exchange.after:
+            ending = self._recording.endings.get(episode_id)
+            if ending and ending.status != "cancelled" and episode_id in self._working:
+                await self._working[episode_id].wait()
+        steps, live = self._recording.steps[ORCHESTRATOR], self._control.live
+        if steps and steps[0].sent and live:
+            for block in steps[0].sent[-1]["content"]:
+                if block["type"] == "text" and block["text"].startswith(_MAIL):
+                    mail = block["text"].removeprefix(_MAIL).removesuffix("</arc-notice>")
+                    live.send(self.portable.local(mail))
+
+    async def _run_out(self, conversation: str, step: int) -> NoReturn:
+        ending = self._recording.endings.get(conversation)
+        if ending and conversation != ORCHESTRATOR:  # it may have been stopped from outside
+            if ending.status == "cancelled" and self._control.live:
+                await asyncio.shield(self._control.live.cancel_thread(conversation))
+            if ending.status == "timed_out":
+                raise ModelError(ending.error or "The thread timed out.")
+        how = f"it ended as {ending.status}" if ending else "the recording stops"
+        detail = f"{how} after step {step - 1}, and now it asks for more"
+        self._fail(conversation, f"step {step}", Difference("the number of steps", detail))
+
+    def _check_all_was_played(self) -> None:
+        for conversation, steps in self._recording.steps.items():
+            ending = self._recording.endings.get(conversation)
+            if steps and not (ending and ending.status == "cancelled"):
+                unplayed = Difference("the number of steps", "this one was never asked for")
+                self._mismatch = self._worded(conversation, f"step {steps[0].step}", unplayed)
+                return
+
+    def _watch(self, event: Event) -> None:
+        episode_id = event.episode_id or ""
+        if isinstance(event, ThreadStart):
+            self._actions[episode_id], self._working[episode_id] = event.action, asyncio.Event()
+        elif isinstance(event, ThreadEnd | InputNeeded) and episode_id in self._working:
+            self._working.pop(episode_id).set()
+        if isinstance(event, ThreadEnd) and not self._mismatch:
+            for difference in self._in_ending(event.episode):
+                self._warn(episode_id, difference)
+
+    def _in_ending(self, episode: Episode) -> Iterator[Difference]:
+        if ending := self._recording.endings.get(episode.id):
+            yield from comparing.in_text("the status", ending.status, episode.status)
+            was, now = ({a.path: a.sha256 for a in e.artifacts} for e in (ending, episode))
+            for path in was | now:
+                hashes = was.get(path, "none"), now.get(path, "none")
+                yield from comparing.in_text(f"the artifact {path}", *hashes)
+
+    def _past(self, repository: Repository) -> Iterator[Write]:
+        header = self._recording.header
+        for entry in self.portable.local(header.session):
+            yield Append(session_log(header.session_id), to_json(entry))
+        for episode in self._recording.earlier_episodes:
+            yield repository.episodes.put(episode.model_copy(update={"scope": repository.scope}))
+
+    def _input(self, episode_id: str | None, name: str) -> Notes | None:
+        found = self._recording.inputs.get((episode_id or ORCHESTRATOR, name))
+        return Notes(self.portable.local(found.text), found.ids) if found else None
+
+    def _warn(self, conversation: str, difference: Difference) -> None:
+        if (conversation, difference.place) not in self._warnings:
+            warning = self._warnings[conversation, difference.place] = (
+                f"Replay of {self._name(conversation)}: {difference.place} changed: "
+                f"{difference.detail}."
+            )
+            logging.getLogger("arc").warning("%s", warning)
+
+    def _fail(self, conversation: str, when: str, difference: Difference) -> NoReturn:
+        """Stops the whole task, which would otherwise carry on around one failed thread."""
+        self._mismatch = self._mismatch or self._worded(conversation, when, difference)
+        self._control.cancel_requested = True
+        if self._control.live:
+            self._control.live.cancel()
+        raise ModelError(self._mismatch)
+
+    def _worded(self, conversation: str, when: str, difference: Difference) -> str:
+        return (
+            f"Replay mismatch in {self._name(conversation)}, {when}: {difference.place} changed: "
+            f"{difference.detail}. Undo the change, or record {self.path.name} again."
+        )
+
+    def _name(self, conversation: str) -> str:
+        if conversation == ORCHESTRATOR:
+            return "the orchestrator"
+        action = self._actions.get(conversation)
+        return f"thread {conversation}" + (f" ({one_line(action, 50)!r})" if action else "")
+
+
+def _error(failure: Failure) -> BaseException:
+    if failure.kind == "unaffordable":
+        return UnaffordablePrompt("budget", failure.message)
+    return (ContextOverflowError if failure.kind == "overflow" else ModelError)(failure.message)
