@@ -334,7 +334,8 @@ async def test_a_stages_threads_run_on_a_worker(make_arc, server, flow, redis_ur
     serving = asyncio.create_task(worker)
     await ready.wait()
 
-    result = await make_arc(store=redis_url, workers=True).run(flow=steps)
+    async with make_arc(store=redis_url, workers=True) as arc:
+        result = await arc.run(flow=steps)
 
     serving.cancel()
     await asyncio.gather(serving, return_exceptions=True)
