@@ -117,7 +117,7 @@ def Read(path: str):
     [
         ({"thread_tools": [undocumented]}, "docstring"),
         ({"thread_tools": [Read]}, "Two tools"),
-        ({"orchestrator_tools": ["Read"]}, "must be a function"),
+        ({"orchestrator_tools": [3]}, "must be a function"),
         ({"builtin_tools": ["Raed"]}, "Did you mean 'Read'"),
         ({"tool_provider": object()}, "tools"),
     ],
