@@ -318,7 +318,7 @@ def test_nothing_of_flows_loads_until_one_is_used(tmp_path):
     assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
 
 
-async def test_a_stages_threads_run_on_a_worker(make_arc, server, flow, redis_url):
+async def test_a_stages_threads_run_on_a_worker(redis_url, make_arc, server, flow):
     server.script = {"": ["{}", '{"due": "2026-03-01"}']}
     steps = flow("""
         regions.style.text = "Terse."
