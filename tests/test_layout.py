@@ -19,7 +19,7 @@ MAY_IMPORT = {
     "arc/_workers": BASE | {"_tools", "_loop", "_orchestration"},
     "arc/_flows": BASE | {"_tools", "_loop", "_orchestration"},
     "arc/_replay": BASE | {"_tools", "_loop", "_orchestration"},
-    "arc/_tracing": BASE,
+    "arc/_tracing": BASE | {"_models"},
     "stores": BASE,
     "sandbox": BASE | {"_tools"},
     "consolidation": BASE,
