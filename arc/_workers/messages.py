@@ -15,15 +15,8 @@ TASK_SETTINGS = {
     *("model", "thread_model", "model_map", "prices", "max_tokens", "max_retries", "max_requests"),
     *("max_concurrent_tools", "max_repeats", "max_invalid_calls", "compact_at", "compressor"),
     *("thread_max_steps", "thread_timeout", "command_timeout", "max_tool_output", "encodings"),
-    *(
-        "recall_tokens",
-        "trace_ttl",
-        "max_questions",
-        "models",
-        "prompts",
-        "builtin_tools",
-        "instructions",
-    ),
+    *("recall_tokens", "trace_ttl", "max_questions", "models"),
+    *("prompts", "builtin_tools", "instructions"),
 }
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
 from arc._core.errors import ConfigError
 from arc._core.settings import Settings, load_settings
 from arc._facade.blocking import run_blocking
+from arc._models.names import ANTHROPIC, split
 from arc._tools.secrets import Masker
 from arc.consolidation import policy_named
 from arc.lab._parts import StrictGateway
@@ -110,7 +112,9 @@ def _report(stream: Stream, outcomes: dict[str, Outcome], settings: Settings, se
             requests=outcome.usage.requests,
             cost_usd=outcome.usage.cost_usd,
             models=list(outcome.usage.by_model),
-            stand_in=_stand_in(settings) if outcome.usage.requests else None,
+            stand_in=_stand_in(settings, outcome.usage.by_model)
+            if outcome.usage.requests
+            else None,
         )
         for name, outcome in outcomes.items()
     ]
@@ -125,8 +129,11 @@ def _report(stream: Stream, outcomes: dict[str, Outcome], settings: Settings, se
     )
 
 
-def _stand_in(settings: Settings) -> str | None:
+def _stand_in(settings: Settings, models: Iterable[str]) -> str | None:
     """What answered, unless it was Anthropic's API. A scripted server names real models too."""
+    for provider in (split(model)[0] for model in models):
+        if provider != ANTHROPIC or provider in map(str.lower, settings.providers):
+            return f"the provider {provider}"
     if settings.client is not None:
         return "a client that was passed in"
     url = settings.base_url or os.environ.get("ANTHROPIC_BASE_URL")
