@@ -81,7 +81,7 @@ def _block(part: Json, role: str, where: str) -> Json:
 
 
 def streamed_response(message: Json, fault: Fault | None) -> web.Response:
-    choices = [{"delta": delta, "finish_reason": None} for delta in _deltas(message)]
+    choices: list[Json] = [{"delta": delta, "finish_reason": None} for delta in _deltas(message)]
     if not fault:
         reason = _FINISH_REASONS.get(message["stop_reason"], "stop")
         choices.append({"delta": {}, "finish_reason": reason})
