@@ -50,6 +50,12 @@ class Deck(Tape, ABC):
     def context_limit(self, name: str) -> int:
         return self.models.context_limit(name)
 
+    def max_output(self, name: str) -> int:
+        return self.models.max_output(name)
+
+    def can_search(self, name: str) -> bool:
+        return self.models.can_search(name)
+
     def check_prices(self, *names: str) -> None:
         self.models.check_prices(*names)
 

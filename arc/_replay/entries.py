@@ -29,6 +29,7 @@ class Header(BaseModel):
     has_flow: bool = False
     output_type: str | None = None
     sandbox: str | None = None
+    can_search: bool = False
     settings: dict[str, Any] = {}
     session: list[dict[str, Any]] = []  # its journal before this task
 
@@ -43,6 +44,7 @@ class ModelFacts(BaseModel):
     tier: str
     model: str
     context_limit: int
+    max_output: int
 
 
 class Input(BaseModel):

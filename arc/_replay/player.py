@@ -138,6 +138,13 @@ class Player(Deck):
         facts = self._recording.models.get(name)
         return facts.context_limit if facts else self.models.context_limit(name)
 
+    def max_output(self, name: str) -> int:
+        facts = self._recording.models.get(name)
+        return facts.max_output if facts else self.models.max_output(name)
+
+    def can_search(self, name: str) -> bool:
+        return self._recording.header.can_search
+
     def text(self, episode_id: str | None, name: str, live: str) -> str:
         recorded = self._input(episode_id, name)
         return recorded.text if recorded else live

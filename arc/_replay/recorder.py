@@ -113,9 +113,14 @@ class Recorder(Deck):
         choice = self.models.resolve(name)
         if self._is_running and name not in self._noted:
             self._noted.add(name)
-            limit = self.models.context_limit(name)
             self._note(
-                ModelFacts(name=name, tier=choice.tier, model=choice.model, context_limit=limit)
+                ModelFacts(
+                    name=name,
+                    tier=choice.tier,
+                    model=choice.model,
+                    context_limit=self.context_limit(name),
+                    max_output=self.max_output(name),
+                )
             )
         return choice
 
@@ -198,6 +203,7 @@ async def _header(services: Services, request: TaskRequest) -> Header:
         has_flow=request.flow is not None,
         output_type=request.output_type.__name__ if request.output_type else None,
         sandbox=services.sandbox,
+        can_search=services.models.can_search("fast"),
         settings=shaping_settings(services.settings),
         session=await services.repository.entries(session_log(request.session_id)),
     )

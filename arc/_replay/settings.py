@@ -34,7 +34,11 @@ def shaping_settings(settings: Settings) -> dict[str, Any]:
 
 def for_replay(settings: Settings, recorded: dict[str, Any]) -> Settings:
     """What was set here wins, so that a change shows as a mismatch."""
-    names = (_SHAPING | {"output_dir"}).intersection(recorded) - settings.model_fields_set
+    names = _SHAPING - settings.model_fields_set
+    # Loading always sets this one, so only its value can tell.
+    if settings.output_dir == (settings.workspace / Settings().output_dir).resolve():
+        names.add("output_dir")
+    names &= recorded.keys()
     try:
         checked = Settings(**{name: recorded[name] for name in names})
     except ValidationError as error:

@@ -6,6 +6,7 @@ from pydantic_core import to_json
 
 from arc._core.text import clip
 from arc._core.usage import Tokens
+from arc._models.names import split
 
 Attributes = dict[str, Any]
 CONTENT_CHARS = 20_000
@@ -20,12 +21,8 @@ def agent(name: str, agent_id: str) -> Attributes:
 
 
 def model(name: str) -> Attributes:
-    prefix, colon, _ = name.partition(":")
-    is_prefix = colon and prefix.replace("-", "_").isidentifier()  # Bedrock's ids have colons too
-    return {
-        "gen_ai.provider.name": prefix if is_prefix else "anthropic",
-        "gen_ai.request.model": name,
-    }
+    provider, model_id = split(name)
+    return {"gen_ai.provider.name": provider, "gen_ai.request.model": model_id}
 
 
 def usage(tokens: Tokens) -> Attributes:

@@ -10,6 +10,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from arc._core import events
 from arc._core.records import RunResult
+from arc._models.names import split
 from arc._tracing import attributes
 from arc._tracing.attributes import Attributes
 
@@ -47,7 +48,8 @@ class Spans:
             case events.StepStart():
                 known = {"gen_ai.operation.name": "chat", "arc.step": event.step}
                 known |= attributes.model(event.model)
-                self._open(event, _STEP, f"chat {event.model}", known, SpanKind.CLIENT)
+                name = f"chat {known['gen_ai.request.model']}"
+                self._open(event, _STEP, name, known, SpanKind.CLIENT)
             case events.StepEnd():
                 self._end_step(event)
             case events.ToolStart():
@@ -104,7 +106,7 @@ class Spans:
     def _end_step(self, event: events.StepEnd) -> None:
         if step := self._owner(event).children.pop(_STEP, None):
             step.span.set_attributes(attributes.usage(event.usage))
-            step.span.set_attribute("gen_ai.response.model", event.model)
+            step.span.set_attribute("gen_ai.response.model", split(event.model)[1])
             step.span.set_attribute("gen_ai.response.finish_reasons", [event.stop_reason])
             self._content(step, lambda: attributes.answered("".join(step.text), event.stop_reason))
             self._end(step, event.at, "completed")

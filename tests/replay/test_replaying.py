@@ -1,0 +1,323 @@
+import asyncio
+import json
+import random
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from arc import Arc
+from arc._cli import app
+from arc._core.errors import ConfigError
+from arc._replay import file as recordings
+from arc.testing import Fault, Reply, call
+
+ONE = {"Go": [call("Thread", action="work"), "done"]}
+READING = {**ONE, "work": [call("Read", path="a.txt"), call("Glob", pattern="none"), "read"]}
+TOUCHING = {**ONE, "work": [call("Bash", command="touch ran"), "ok"]}
+
+
+@pytest.fixture
+def tape(tmp_path):
+    return tmp_path / "run.json"
+
+
+@pytest.fixture
+def elsewhere(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    return tmp_path / "elsewhere"
+
+
+@pytest.fixture
+def record(make_arc, tape):
+    async def run(script, prompt="Go", options=None, **settings):
+        async with make_arc(script, record=tape, **settings) as arc:
+            return await arc.run(prompt, **options or {})
+
+    return run
+
+
+@pytest.fixture
+def replay(server, tape, elsewhere):
+    """In another folder and with no key. The server would see a live request."""
+
+    async def run(prompt=None, **settings):
+        before = len(server.requests)
+        given = {"workspace": elsewhere, "base_url": server.url, "permissions": "allow"}
+        async with Arc(replay=tape, **{**given, **settings}) as arc:
+            result = await arc.run(prompt)
+        assert len(server.requests) == before
+        assert not (elsewhere / ".arc").exists()
+        return result
+
+    return run
+
+
+def essence(result):
+    varying = {"__all__": {"created_at", "duration_ms"}}
+    return result.model_dump(
+        exclude={"episodes": varying, "usage": {"cost_usd", "by_model", "by_tier"}}
+    )
+
+
+async def test_three_threads_replay_alike_in_another_folder_and_finishing_order(
+    record, replay, workspace, elsewhere
+):
+    order, finished = list("abc"), []
+
+    async def pace(name: str) -> str:
+        """Wait for this thread's turn."""
+        while order[len(finished)] != name:
+            await asyncio.sleep(0.01)
+        finished.append(name)
+        return "go"
+
+    script = {"Go": [[call("Thread", action=f"part {n}") for n in "abc"], "all three"]}
+    for n in "abc":
+        write = call("Write", path=f"{workspace}/outputs/{n}.txt", content=n)
+        script[f"part {n}"] = [call("pace", name=n), Reply(write, thinking="hm"), f"wrote {n}"]
+    (workspace / "only-here.txt").touch()
+    settings = {"thread_tools": [pace]}
+    recorded = await record(script, compressor="template", system_prompt="Be brief.", **settings)
+    order.reverse()
+    finished.clear()
+
+    replayed = await replay(**settings)
+
+    assert finished == list("cba")
+    assert (replayed.text, len(replayed.artifacts), replayed.warnings) == ("all three", 3, [])
+    assert essence(replayed) == essence(recorded)
+    assert (elsewhere / "outputs" / "b.txt").read_text() == "b"
+
+
+def extra() -> str:
+    """Do nothing."""
+
+
+@pytest.mark.parametrize(
+    ("prompt", "settings", "where"),
+    [
+        ("Go on", {}, "the orchestrator, step 1: the prompt .*Go on"),
+        (None, {"system_prompt": "Rhyme."}, "the orchestrator, step 1: the system prompt .*Rhyme"),
+        (None, {"model": "fast"}, "step 1: the model changed"),
+        (None, {"thread_tools": [extra]}, r"thread ep_\w+ \('work'\), step 1: .*extra is new"),
+    ],
+)
+async def test_a_changed_prompt_fails_the_whole_run_and_says_where(
+    record, replay, prompt, settings, where
+):
+    await record(READING)
+    result = await replay(prompt, api_key="would-work", policy="model", **settings)
+    assert (result.status, result.text) == ("failed", "")
+    assert re.search(where, result.error)
+
+
+async def test_changed_tool_output_warns_once(record, replay, workspace, elsewhere):
+    (workspace / "a.txt").write_text("old")
+    (elsewhere / "a.txt").write_text("new")
+    await record(READING)
+    result = await replay()
+    [warning] = result.warnings
+    assert result.text == "done"
+    assert re.search("output of Read.*old.*new", warning)
+
+
+async def test_a_recording_holds_no_secret_and_no_path(record, replay, tape, workspace, elsewhere):
+    for folder in (workspace, elsewhere):
+        (folder / "a.txt").write_text(f"hunter2222 is in {folder}")
+    script = {**READING, "Go": [call("Thread", action="work with hunter2222"), "done"]}
+    await record(script, "Go with hunter2222", secrets=["hunter2222"])
+    assert not re.search(f"hunter2222|scripted-key|{workspace}", tape.read_text())
+    for prompt in (None, "Go with hunter2222"):
+        result = await replay(prompt, secrets=["hunter2222"])
+        assert (result.status, result.warnings) == ("completed", [])
+
+
+async def test_history_notes_and_answers_come_from_the_recording(make_arc, record, replay, tape):
+    async with make_arc({**ONE, "work": ["The boiler is blue."]}) as arc:
+        [earlier] = (await arc.run("Go", session_id="s")).episodes
+        fact = await arc.memory.remember("The kettle is green.")
+    steps = [
+        [call("Recall", query="boiler kettle"), call("AskUser", question="Which?")],
+        call("Thread", action="paint the kettle", context_episode_ids=[earlier.id]),
+        "painted",
+    ]
+    script = {"Kettle?": steps, "paint": ["ok"]}
+    recorded = await record(script, "Kettle?", {"session_id": "s"}, ask_user=lambda *_: "left")
+    assert fact.id in recorded.episodes[0].recalled_ids
+    tape.write_text(re.sub(r"Today is \w+ [\d-]+", "Today is Monday 2001-01-01", tape.read_text()))
+    assert essence(await replay()) == essence(recorded)
+
+
+async def test_compaction_summaries_searches_and_failures_are_replayed(record, replay, tape):
+    def bulk(n: int) -> str:
+        """Give much text."""
+        return f"{n} " * 4_000
+
+    calls = iter([call("bulk", n=1), call("bulk", n=2), call("WebSearch", query="ships")])
+    script = {
+        "Go": [[call("Thread", action="work"), call("Thread", action="break")], "done"],
+        "work": [lambda _: next(calls, "worked")],
+        "break": [Fault.status(400, "no")],
+        "Write the notes.": ["notes"],
+        "ships": ["many"],
+        "<action>": [lambda request: f"summary of {len(request.text)}"],
+    }
+    recorded = await record(script, thread_tools=[bulk], compact_at=4_000, compressor="llm")
+    assert [episode.status for episode in recorded.episodes] == ["completed", "failed"]
+    assert all(word in tape.read_text() for word in ('"notes"', '"many"', "summary of"))
+    replayed = await replay(thread_tools=[bulk])
+    assert (replayed.error, replayed.warnings) == (None, [])
+    assert [e.summary for e in replayed.episodes] == [e.summary for e in recorded.episodes]
+    assert replayed.usage.requests == recorded.usage.requests
+
+
+async def test_a_recorded_approval_approves_nothing(record, replay, tape, elsewhere):
+    await record(TOUCHING, permissions="ask", ask_user=lambda *_: "always")
+    edited = tape.read_text().replace('"approval req_', '"question req_')
+    tape.write_text(edited.replace('"settings": {', '"settings": {"permissions": "allow",'))
+    result = await replay(permissions="ask")
+    assert (result.status, result.reason) == ("paused", "approval")
+    assert not (elsewhere / "ran").exists()
+    assert (await replay(permissions="ask", ask_user=lambda *_: "yes")).status == "completed"
+    assert (elsewhere / "ran").exists()
+
+
+async def test_a_recorded_denial_holds_when_all_is_allowed(record, replay, elsewhere):
+    await record(TOUCHING, permissions="ask", ask_user=lambda *_: "no")
+    result = await replay()
+    assert (result.status, result.warnings) == ("completed", [])
+    assert not (elsewhere / "ran").exists()
+
+
+async def test_a_sandbox_can_stand_in_for_the_approval(record, replay, elsewhere):
+    await record(TOUCHING)
+    try:
+        result = await replay(permissions="ask", sandbox="bubblewrap")
+    except ConfigError as error:
+        pytest.skip(str(error))
+    assert (result.status, result.error) == ("completed", None)
+    assert "recorded none, now bubblewrap" in result.warnings[0]
+
+
+async def test_a_recording_cannot_move_the_output_folder_outside(record, replay, tape):
+    await record({"Go": ["done"]})
+    tape.write_text(tape.read_text().replace('"output_dir": "outputs"', '"output_dir": ".."'))
+    with pytest.raises(ConfigError, match="outside the workspace"):
+        await replay()
+
+
+async def test_a_resumed_task_continues_its_recording(make_arc, record, replay, tape):
+    paused = await record(TOUCHING, permissions="ask")
+    recorded = await make_arc(record=tape).resume(paused.task_id)
+    assert essence(await replay()) == essence(recorded)
+
+
+async def test_messages_and_background_threads_keep_their_place(make_arc, replay, tape):
+    async def slow() -> str:
+        """Take a while."""
+        await asyncio.sleep(0.1)
+        return "ok"
+
+    has_ended = []
+
+    async def answer(_):
+        while not has_ended:
+            await asyncio.sleep(0.01)
+        return "first"
+
+    script = {
+        "Go": [call("Thread", action="work", background=True), answer, "second"],
+        "work": [call("slow"), "worked"],
+    }
+    run = await make_arc(script, record=tape, thread_tools=[slow]).start("Go")
+    async for event in run.events():
+        if event.type == "thread_end":
+            await run.send("One more thing")
+            has_ended.append(True)
+    recorded = await run.result()
+    assert recorded.text == "second"
+    assert essence(await replay(thread_tools=[slow])) == essence(recorded)
+
+
+async def test_a_killed_run_replays_as_far_as_it_got(record, replay, tape, elsewhere):
+    left = []
+
+    def snapshot(_):
+        left.append(tape.read_text())
+        return "ok"
+
+    await record({**ONE, "work": [call("Write", path="b.txt", content="b"), snapshot]})
+    tape.write_text(left[0] + '{\n "type": "exch')
+    result = await replay()
+    assert "step 2" in result.error and "the recording stops after step 1" in result.error
+    assert (elsewhere / "b.txt").exists()
+
+
+async def test_a_file_cut_anywhere_gives_its_whole_entries(record, tape):
+    await record(READING)
+    data, (_, whole) = tape.read_bytes(), recordings.read(tape)
+    for cut in random.Random(1).sample(range(data.index(b"\n}") + 2, len(data)), 30):
+        tape.write_bytes(data[:cut])
+        assert recordings.read(tape)[1] == whole[: data[:cut].count(b"\n}") - 1]
+
+
+async def test_a_recording_survives_an_editor_and_names_its_damage(record, replay, tape):
+    await record({"Go": ["déjà"]})
+    text = tape.read_text()
+    tape.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert (await replay()).text == "déjà"
+    for content, problem in [
+        (text.replace('"version": 1', '"version": 2').encode(), "has format 2"),
+        (text.replace('"sent"', "<<<<<<<").encode(), "damaged in the entry at line"),
+        (text.replace('"role"', '"part"').encode(), "damaged"),
+        (text.encode("cp1252"), "damaged in the entry at line"),
+        (text.encode("utf-16"), "not an Arc recording in UTF-8"),
+        (b"", "not an Arc recording"),
+    ]:
+        tape.write_bytes(content)
+        with pytest.raises(ConfigError, match=problem):
+            await replay()
+
+
+async def test_what_cannot_work_is_refused_before_any_request(make_arc, server, tape):
+    for settings, problem in [
+        ({"record": tape, "workers": True}, "without workers"),
+        ({"record": tape, "replay": tape}, "not both"),
+        ({"replay": tape}, "Cannot read the recording"),
+    ]:
+        with pytest.raises(ConfigError, match=problem):
+            make_arc(**settings)
+    tape.write_text("my notes")
+    arc = make_arc({"Go": ["done"]}, record=tape)
+    with pytest.raises(ConfigError, match="is not a recording"):
+        await arc.run("Go")
+    assert (tape.read_text(), server.requests) == ("my notes", [])
+    tape.unlink()
+    await arc.run("Go")
+    with pytest.raises(ConfigError, match="holds one task"):
+        await arc.run("Go")
+
+
+def test_the_command_line_replays_without_a_prompt_or_a_key(server, workspace, elsewhere, tape):
+    def run(folder, *arguments, env=None):
+        return CliRunner().invoke(app, ["run", "--workspace", str(folder), *arguments], env=env)
+
+    server.script = TOUCHING
+    assert run(workspace, "Go", "--yes", "--record", str(tape), env=server.env).exit_code == 0
+    offline = {"ANTHROPIC_BASE_URL": server.url}
+    unapproved = run(elsewhere, "--replay", str(tape), env=offline)
+    assert unapproved.exit_code == 3 and "--yes" in unapproved.stderr
+    replayed = run(elsewhere, "--replay", str(tape), "--yes", "--json", env=offline)
+    assert json.loads(replayed.stdout)["text"] == "done"
+    changed = run(elsewhere, "Stop", "--replay", str(tape), env=offline)
+    assert changed.exit_code == 1 and "Replay mismatch" in changed.stderr
+
+
+def test_the_example_replays_and_then_notices_a_change(capsys):
+    runpy.run_path(Path(__file__).parents[2] / "examples" / "replay.py", run_name="__main__")
+    recorded, replayed, changed = capsys.readouterr().out.splitlines()
+    assert recorded.removeprefix("recorded") == replayed.removeprefix("replayed")
+    assert "the system prompt changed" in changed
