@@ -34,7 +34,8 @@ async def result_of(repository: Repository, task: Task) -> RunResult:
     assert task.status != "running"
     episodes = await repository.episodes_of(task.id)
     by_ending = sorted(episodes, key=lambda episode: episode.created_at)
-    artifacts = {a.path: a for episode in by_ending for a in episode.artifacts}
+    # Listed in dispatch order, whichever thread was quicker; each as it was last written.
+    artifacts = {a.path: a for episode in (*episodes, *by_ending) for a in episode.artifacts}
     if task.flow:
         visits = await repository.visits(task.id)
         by_tools = {a.path for visit in visits if visit.kind == "tool" for a in visit.artifacts}
