@@ -24,7 +24,7 @@ from typing import Any
 
 from arc._core.evidence import Evidence
 from arc._core.models import Block, Message, notice_block, text_of
-from arc._core.text import both_ends
+from arc._core.text import both_ends, derived_id
 
 Entry = dict[str, Any]
 _SAID_CHARS = 20_000
@@ -72,6 +72,7 @@ class Transcript:
         self.counted = (0, 0)  # as in ModelRequest
         self.opening_position = 0
         self._calls: dict[str, Block] = {}  # those of the latest reply
+        self._used_ids: set[str] = set()  # also by calls that the model no longer sees
         self._results: dict[str, Block] = {}
         self._unsent: list[Block] = []
         self._prompt_is_unsent = False
@@ -99,6 +100,16 @@ class Transcript:
 
     def has_failed(self, call_id: str) -> bool:
         return bool(self._results.get(call_id, {}).get("is_error"))
+
+    def with_unused_ids(self, content: list[Block]) -> list[Block]:
+        """Episodes and answers hang on a call's id, which a model may reuse once out of sight."""
+        used = self._used_ids
+        return [
+            {**block, "id": derived_id("toolu", block["id"], str(len(used)))}
+            if block["type"] == "tool_use" and block["id"] in used
+            else block
+            for block in content
+        ]
 
     def apply(self, entry: Entry) -> None:  # noqa: C901 (a case for each entry)
         match entry["type"]:
@@ -145,6 +156,7 @@ class Transcript:
     def _replace_history(self, entry: Entry) -> None:
         messages = [Message(m["role"], m["content"]) for m in entry["messages"]]
         self._exchanged += [*self._next_message(), *messages]
+        self._used_ids.update(b["id"] for m in messages for b in m.content if "id" in b)
         self._start_afresh(messages)
         self._said = [text for m in messages if m.role == "user" and (text := text_of(m.content))]
         self.turn, self.recalled_ids, self.counted = Turn(), [], (0, 0)
@@ -181,6 +193,7 @@ class Transcript:
         if content:
             exchange = [*self._next_message(), Message("assistant", content)]
             self._exchanged += exchange
+            self._used_ids.update(block["id"] for block in content if "id" in block)
             if entry.get("reshaped"):  # its thinking is signed over what no later request holds
                 exchange = without_thinking(exchange)
             self._start_afresh(self._sent + exchange)

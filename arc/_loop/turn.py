@@ -14,7 +14,6 @@ from arc._core.events import StepEnd, StepStart
 from arc._core.models import ModelReply, ModelRequest
 from arc._core.transcript import Entry
 from arc._loop.agent import Agent
-from arc._loop.hooks.reshaping import with_unused_ids
 
 MAX_CUT_OFFS = 3
 _GOES_ON = ("", "tool_use", "pause_turn")
@@ -105,9 +104,10 @@ async def _request(agent: Agent) -> ModelReply:
     sent = await agent.hooks.before_request(request)
     reply = await agent.models.ask(sent, agent.meter, agent.reporter.stream_text)
     agent.reporter.finish_text()
-    fields = {"content": reply.content, "tokens": reply.context_tokens}
+    content = transcript.with_unused_ids(reply.content)
+    fields = {"content": content, "tokens": reply.context_tokens}
     if sent is not request:  # so its count of tokens is not that of the transcript
-        fields = {"content": with_unused_ids(reply.content, request.messages), "reshaped": True}
+        fields = {"content": content, "reshaped": True}
     agent.conversation.record("reply", stop_reason=reply.stop_reason, model=reply.model, **fields)
     return reply
 

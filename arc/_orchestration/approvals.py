@@ -30,7 +30,11 @@ class Approvals:
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)  # reads share one batch
 
     async def permit(self, tool: Tool, arguments: dict[str, Any], context: ToolContext) -> None:
-        if await self.apply_rules(tool, arguments, context) == "ask":
+        decision = await self.apply_rules(tool, arguments, context)
+        for question in self._answered():  # a no outlasts wider permissions, and a later "always"
+            if _covers(question, context):
+                _heed_refusal(question)
+        if decision == "ask":
             async with self._asking:
                 await self._approve(tool, arguments, context)
 
@@ -53,15 +57,13 @@ class Approvals:
             batch = await self._ask([call], tool, context)
         if batch is None:
             return
-        if _choice(batch) not in (YES, ALWAYS):
-            raise ToolError(f"Not run: the user answered {batch.answer!r}. Do not get around it.")
+        _heed_refusal(batch)
         if any(self.transcript.has_failed(call_id) for call_id in batch.call_ids):
             raise ToolError("Skipped: it was approved together with an earlier call, which failed.")
 
     def _batch_holding(self, context: ToolContext) -> Question | None:
         for question in self._answered():
-            is_ours = question.episode_id == context.thread.episode_id
-            if is_ours and len(question.call_ids) > 1 and context.call_id in question.call_ids:
+            if len(question.call_ids) > 1 and _covers(question, context):
                 return question
         return None
 
@@ -115,6 +117,15 @@ class Approvals:
 
 def is_always_allowed(questions: Questions, tool: str) -> bool:
     return any(tool in q.tools and _choice(q) == ALWAYS for q in questions.asked.values())
+
+
+def _covers(question: Question, context: ToolContext) -> bool:
+    return question.episode_id == context.thread.episode_id and context.call_id in question.call_ids
+
+
+def _heed_refusal(question: Question) -> None:
+    if _choice(question) not in (YES, ALWAYS, *[ONE_AT_A_TIME] * (len(question.call_ids) > 1)):
+        raise ToolError(f"Not run: the user answered {question.answer!r}. Do not get around it.")
 
 
 def _choice(question: Question) -> str:

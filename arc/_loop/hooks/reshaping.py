@@ -6,8 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from arc._core.errors import ConfigError
-from arc._core.models import Block, Message, ModelRequest, notice_block, text_block
-from arc._core.text import new_id
+from arc._core.models import Message, ModelRequest, notice_block, text_block
 
 Plain = list[dict[str, Any]]
 # Returns copies without thinking, or raises ConfigError for what the API would reject.
@@ -42,15 +41,6 @@ def reshaped(request: ModelRequest, given: Plain, wanted: Plain) -> ModelRequest
     changed = [Message(message["role"], message["content"]) for message in wanted[same:]]
     counted = request.counted if same >= request.counted[1] else (0, 0)
     return replace(request, messages=[*request.messages[:same], *changed], counted=counted)
-
-
-def with_unused_ids(content: list[Block], history: Sequence[Message]) -> list[Block]:
-    """A model that was not shown an earlier call may use its id again."""
-    taken = {block["id"] for message in history for block in message.content if "id" in block}
-    return [
-        {**b, "id": new_id("toolu")} if b["type"] == "tool_use" and b["id"] in taken else b
-        for b in content
-    ]
 
 
 def _paired(messages: Sequence[Any]) -> Plain:
