@@ -164,7 +164,14 @@ class Arc:
         return await asyncio.to_thread(self._parts.checked_flow, flow)
 
     async def episode(self, episode_id: str) -> Episode:
+        """For a `for_each` batch that has ended, its digest."""
         episode = await self._repository.episodes.get(episode_id)
+        if episode is None and (batch := await self._repository.batches.get(episode_id)):
+            if batch.digest is None:
+                raise ArcError(
+                    f"The batch {episode_id} has not ended. See its task, {batch.task_id}."
+                )
+            return batch.digest
         if episode is None:
             raise self._not_found("episode", episode_id)
         return episode
@@ -178,6 +185,8 @@ class Arc:
 
     async def undo(self, episode_id: str, *, dry_run: bool = False) -> UndoReport:
         """Put back the files that an episode wrote, except those changed since. Safe to repeat."""
+        if await self._repository.batches.get(episode_id):
+            raise ConfigError(f"{episode_id} is a batch. Undo its items' episodes one by one.")
         episode, parts = await self.episode(episode_id), self._parts
         return await Undo(self._repository, parts.undo_copies, parts.writer, episode, dry_run).run()
 

@@ -47,8 +47,8 @@ def _matching_files(workspace: Workspace, pattern: str, most: int) -> list[str]:
 
 def conclude(batch: Batch, episodes: Sequence[Episode], services: Services) -> Episode:
     """Write every result to a file, and describe the batch as one episode. Touches the disk."""
-    items = [services.masker.mask(item) for item in batch.items]
-    results = list(zip(items, episodes, strict=True))
+    items = dict(zip(batch.episode_ids, batch.items, strict=True))
+    results = [(services.masker.mask(items[episode.id]), episode) for episode in episodes]
     counts = Counter(episode.status for episode in episodes)
     lines = [f"{len(items):,} items: " + ", ".join(f"{n:,} {s}" for s, n in counts.most_common())]
     lines.append(_saved(batch, results, services.workspace))

@@ -144,22 +144,21 @@ class Dispatcher:
         pool, task = self._pool, self._running.task
         if ITEM not in template.action:
             raise ToolError(f"With for_each, write {ITEM} in the action where each item goes.")
-        if isinstance(for_each, str) and for_each in pool.batches:
-            await self.episodes([for_each])
-            earlier: Batch | None = pool.batches[for_each]
-            items = pool.batches[for_each].items
+        if isinstance(for_each, str) and (earlier := await self._batch(for_each)):
+            await self.episodes([earlier.id])
+            items = earlier.items
         else:
             items = await items_of(for_each, self._running.services)
             same = [batch for batch in pool.batches.values() if batch.action == template.action]
             # Repeating a batch that had failures is a retry. Repeating one that had none is not.
             earlier = next((b for b in same[-1:] if b.digest and not b.digest.success), None)
         ids = {item: derived_id("ep", task.id, call_id, "item", item) for item in items}
+        done: set[str] = set()
         if earlier:
-            results = zip(earlier.items, await pool.stored(earlier.episode_ids), strict=False)
-            ids |= {
-                item: episode.id for item, episode in results if episode.success and item in ids
-            }
-        to_do = [item for item in items if ids[item] not in pool]
+            done = {e.id for e in await pool.stored(earlier.episode_ids) if e.success}
+            results = zip(earlier.items, earlier.episode_ids, strict=True)
+            ids |= {item: each for item, each in results if each in done and item in ids}
+        to_do = [item for item in items if ids[item] not in pool and ids[item] not in done]
         assignments = [
             template.model_copy(
                 update={
@@ -178,6 +177,11 @@ class Dispatcher:
         pool.add_batch(
             Batch(**shared, scope=task.scope, items=items, episode_ids=list(ids.values()))
         )
+
+    async def _batch(self, batch_id: str) -> Batch | None:
+        """This task's, or an earlier one's."""
+        stored = self._running.services.repository.batches
+        return self._pool.batches.get(batch_id) or await stored.get(batch_id)
 
     def _uncollected(self) -> list[str]:
         collected = set(self._running.session.transcript.turn.evidence.collected)

@@ -102,11 +102,14 @@ class ThreadPool:
         for assignment in self.assignments.values():
             if assignment.id not in self.ended:
                 await self._cancelled(assignment, why)
+        for batch in list(self.batches.values()):  # so that a later task can use what was done
+            await self._run_batch(batch)
 
     async def _run_batch(self, batch: Batch) -> Episode:
         if batch.digest is None:
             services = self._running.services
-            threads = [self.start(each) for each in batch.episode_ids if each not in self.ended]
+            own = (each for each in batch.episode_ids if each in self.assignments)
+            threads = [self.start(each) for each in own if each not in self.ended]
             self._batch_sizes[batch.id] = len(threads)
             for outcome in await asyncio.gather(*threads, return_exceptions=True):
                 if isinstance(outcome, BaseException):
