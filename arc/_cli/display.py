@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from arc._cli import questions
-from arc._cli.formats import cost, count, duration, label, tool_label
+from arc._cli.formats import cost, count, duration, estimate, label, tool_label
 from arc._cli.output import note, visible
 from arc._cli.progress import Progress
 from arc._cli.tree import ThreadTree
@@ -124,8 +124,9 @@ def _plain_line(event: events.Event, progress: Progress) -> str | None:
 
 
 def _closing_line(result: RunResult, seconds: float) -> str:
+    unsure = result.usage.estimated_usd
     return (
         f"Task {label(result.task_id, 200)} {result.status}: "
         f"{count(len(result.episodes), 'episode')}, {duration(seconds)}, "
-        f"cost {cost(result.usage.cost_usd)}"
+        f"cost {cost(result.usage.cost_usd)}" + (f" ({estimate(unsure)})" if unsure else "")
     )

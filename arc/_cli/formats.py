@@ -20,6 +20,10 @@ def cost(usd: float | None) -> str:
     return f"${usd:,.4f}" if usd < 1 else f"${usd:,.2f}"
 
 
+def estimate(usd: float) -> str:
+    return f"{cost(usd)} of that is the most that requests with no reported usage can have cost"
+
+
 def duration(seconds: float) -> str:
     if seconds < 59.95:
         return f"{seconds:.1f}s"

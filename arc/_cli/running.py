@@ -70,6 +70,8 @@ def print_answer(result: RunResult) -> None:
 
 
 async def explain_stop(arc: Arc, flags: TaskFlags, result: RunResult) -> None:
+    for warning in result.warnings:
+        note(f"Warning: {warning}")
     is_paused = result.status == "paused"
     if result.error:
         note(f"{'Paused' if is_paused else 'Error'}: {result.error}")

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from arc._cli.formats import cost, count, duration, label, local_time, status_text
+from arc._cli.formats import cost, count, duration, estimate, label, local_time, status_text
 from arc._cli.output import visible
 from arc._core.records import Artifact, Episode, EpisodeTrace, RunResult, Task, ToolCall, Visit
 from arc._core.usage import Tokens, Usage
@@ -52,6 +52,7 @@ def task_page(
     )
     yield from _section("Prompt", _prose(task.prompt))
     yield from _section("Error", _prose(task.error))
+    yield from _section("Warnings", _prose("\n".join(task.warnings)))
     yield from _section("Answer", _prose(task.text))
     if task.output is not None:
         yield from _section("Output", _prose(_json(task.output)))
@@ -69,6 +70,8 @@ def task_page(
         yield from _section("Artifacts", _artifacts(result.artifacts))
         yield from _section("Bill by thread", _bill("THREAD", result.usage.by_thread, result.usage))
         yield from _section("Bill by model", _bill("MODEL", result.usage.by_model, result.usage))
+        if result.usage.estimated_usd:
+            yield f"  {estimate(result.usage.estimated_usd)}."
 
 
 def episode_page(episode: Episode, trace: EpisodeTrace | None) -> Iterator[Line]:

@@ -1,7 +1,6 @@
 """Sharing a budget between requests: each reserves its worst case, or waits for the room."""
 
 import asyncio
-import shlex
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -89,8 +88,7 @@ class Budget:
     def _explain(self, balance: Balance, why: str) -> str:
         return (
             f"The task has spent {_dollars(balance.spent)} of its {_dollars(balance.budget)} "
-            f"budget, and {why}. Continue with a larger total: `arc resume "
-            f"{shlex.quote(self._ledger.task_id)} --budget USD`, or `budget_usd=` in Python."
+            f"budget, and {why}. Resume it with a larger total."
         )
 
 

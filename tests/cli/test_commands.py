@@ -13,6 +13,18 @@ COUNT = {
 }
 
 
+def test_run_and_show_give_warnings_and_the_estimated_part_of_the_bill(cli, server, workspace):
+    (workspace / "faulty_hook.py").write_text("def before_turn(turn):\n    1 / 0\n")
+    (workspace / "arc.toml").write_text('hooks = ["faulty_hook:before_turn"]')
+    server.script = {"Go": [(Fault.drop(), "Done.")]}
+
+    ran, shown = cli("run", "Go", "--task", "t", "--budget", "5"), cli("show", "t")
+
+    for text in (ran.stderr, shown.stdout):
+        assert "Warning" in text and "ZeroDivisionError" in text
+        assert "of that is the most that requests with no reported usage" in text
+
+
 def test_stdout_carries_the_answer_alone_and_progress_is_plain(cli, server):
     server.script = COUNT
     result = cli("run", "Count rows")

@@ -47,7 +47,7 @@ async def test_racing_threads_stay_within_the_budget_and_a_larger_one_continues(
     assert [r.body["max_tokens"] for r in server.requests_for("part")] == [20_000, 20_000, 9_999]
     assert 0.49 < result.usage.cost_usd <= 0.5
     assert "$0.50 of its $0.50 budget" in result.error
-    assert f"arc resume {result.task_id} --budget" in result.error
+    assert result.error.endswith("Resume it with a larger total.")
 
     result = await arc.resume(result.task_id, budget_usd=2)
     assert result.status == "completed"
