@@ -84,6 +84,7 @@ def episode_page(episode: Episode, trace: EpisodeTrace | None) -> Iterator[Line]
         Model=episode.model,
         Work=f"{work}, cost {cost(episode.usage.cost_usd)}",
         Context=", ".join(episode.parent_episode_ids),
+        Groups=", ".join(f"{name} ({signal})" for name, signal in episode.tool_groups.items()),
     )
     yield from _section("Action", _prose(episode.action))
     yield from _section("Summary", _prose(episode.summary))
