@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import socket
@@ -8,6 +9,12 @@ import pytest
 
 from arc import Arc
 from arc.testing import ScriptedServer
+
+
+def pytest_collection_finish():
+    """Spares every later garbage collection a walk through the modules that the tests import."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
