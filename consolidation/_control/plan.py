@@ -18,7 +18,7 @@ from arc._core.records import (
     Task,
     now,
 )
-from arc._core.repository import Repository, Table, session_log, thread_log
+from arc._core.repository import Repository, Table, flow_log, session_log, thread_log
 from arc._core.store import Append, DropLog, ExpireLog, Row, Write
 from arc.consolidation._control.eraser import MARKER, Eraser
 from arc.consolidation._control.rewriting import erased_journal, erased_record, is_a_choice
@@ -86,6 +86,7 @@ class _Planner:
         self._everywhere = Eraser(subject.everywhere, whole_words=whole_words)
         self._nearby = Eraser([*subject.everywhere, *subject.nearby], whole_words=whole_words)
         self._task_of_log = {session_log(task.session_id): task.id for task in tasks}
+        self._task_of_log |= {flow_log(task.id): task.id for task in tasks if task.flow}
 
     def choose_memories(self) -> None:
         """A memory is one statement, so it goes whole."""
@@ -186,6 +187,7 @@ class _Planner:
         return (
             owner in self._subject.related_ids
             or log in map(session_log, sessions)
+            or log in map(flow_log, self._subject.task_ids)
             or any(map(self._cites_related, stored))
         )
 

@@ -13,11 +13,14 @@ R = TypeVar("R", bound=Record)
 
 _FIXED = frozenset(
     {"id", "scope", "superseded_by", "recalled", "payer", "prompt_hash", "sha256", "category"}
-    | {"type", "role", "status", "stop_reason", "notice", "name", "model", "tier", "tools"}
+    | {"type", "role", "status", "stop_reason", "notice", "name", "model", "tier", "tools", "kind"}
     | {"sandbox", "skill", "skills", "signature", "data", "media_type", "cache_control"}
 )
-_FREE = ("input", "output", "finish")  # of any shape, so their keys are text too
-_BY_PATH = ("hashes", "file_hashes")
+# Of any shape, so their keys are text too.
+_FREE = ("input", "output", "finish", "metadata", "caller")
+_BY_NAME = ("regions", "tool_groups", "output_schema")  # their keys are an author's, not ours
+_BY_PATH = ("hashes", "file_hashes", "inherited")
+_FLOW_WIRING = ("tool", "model", "tools", "skill", "regions", "append_to", "to", "on", "when")
 _THINKING = ("thinking", "redacted_thinking")
 
 
@@ -82,8 +85,8 @@ def _unsigned(holder: dict[str, Any]) -> dict[str, Any]:
 def _erased(value: Any, eraser: Eraser) -> Any:
     if isinstance(value, str):
         return eraser.erase(value)
-    if isinstance(value, list):
-        return [_erased(item, eraser) for item in value]
+    if isinstance(value, list | tuple):
+        return type(value)(_erased(item, eraser) for item in value)
     if isinstance(value, dict):
         return {name: _erased_field(name, item, eraser) for name, item in value.items()}
     return value
@@ -94,6 +97,11 @@ def _erased_field(name: str, value: Any, eraser: Eraser) -> Any:
         return value
     if name in _FREE:
         return _erased_freely(value, eraser)
+    if name in _BY_NAME:
+        return _erased_values(value, eraser)
+    if name == "flow" and isinstance(value, dict):
+        stages = {key: _erased_step(stage, eraser) for key, stage in value["stages"].items()}
+        return {**_erased_values(value, eraser), "stages": stages}
     if name in _BY_PATH:
         return {eraser.erase(path): sha256 for path, sha256 in value.items()}
     if name == "artifacts" and isinstance(value, dict):
@@ -102,6 +110,22 @@ def _erased_field(name: str, value: Any, eraser: Eraser) -> Any:
         erased = _erased_freely(document := from_json(value), eraser)
         return value if erased == document else to_json(erased).decode()
     return _erased(value, eraser)
+
+
+def _erased_values(value: Any, eraser: Eraser) -> Any:
+    if isinstance(value, list):
+        return [_erased_values(item, eraser) for item in value]
+    if isinstance(value, dict):
+        return {key: _erased_values(item, eraser) for key, item in value.items()}
+    return eraser.erase(value) if isinstance(value, str) else value
+
+
+def _erased_step(step: dict[str, Any], eraser: Eraser) -> dict[str, Any]:
+    """A flow's stage or transition keeps the names that it runs by."""
+    erased = {k: v if k in _FLOW_WIRING else _erased_values(v, eraser) for k, v in step.items()}
+    if "next" in step:
+        erased["next"] = [_erased_step(each, eraser) for each in step["next"]]
+    return erased
 
 
 def _erased_freely(value: Any, eraser: Eraser) -> Any:
