@@ -152,14 +152,15 @@ class Dispatcher:
             same = [batch for batch in pool.batches.values() if batch.action == template.action]
             # Repeating a batch that had failures is a retry. Repeating one that had none is not.
             earlier = next((b for b in same[-1:] if b.digest and not b.digest.success), None)
-        ids = {item: derived_id("ep", task.id, call_id, "item", item) for item in items}
+        named = ((item, derived_id("ep", task.id, call_id, "item", item)) for item in items)
+        ids: dict[str, str] = await asyncio.to_thread(dict, named)
         done: set[str] = set()
         if earlier:
             done = {e.id for e in await pool.stored(earlier.episode_ids) if e.success}
             results = zip(earlier.items, earlier.episode_ids, strict=True)
             ids |= {item: each for item, each in results if each in done and item in ids}
         to_do = [item for item in items if ids[item] not in pool and ids[item] not in done]
-        assignments = [
+        made = (
             template.model_copy(
                 update={
                     "id": ids[item],
@@ -170,9 +171,8 @@ class Dispatcher:
                 }
             )
             for position, item in enumerate(to_do)
-        ]
-        for assignment in await self._with_checked_paths(assignments):
-            pool.add(assignment)
+        )
+        await pool.add_many(await self._with_checked_paths(await asyncio.to_thread(list, made)))
         shared = template.model_dump(include={"id", "task_id", "action", "background"})
         pool.add_batch(
             Batch(**shared, scope=task.scope, items=items, episode_ids=list(ids.values()))

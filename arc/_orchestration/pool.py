@@ -1,7 +1,7 @@
 """A task's threads: each runs as its own asyncio task, and none outlives the attempt."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 
 from arc._core.errors import NotFoundError
 from arc._core.records import Assignment, Batch, Episode
@@ -13,6 +13,7 @@ from arc._orchestration.siblings import Siblings
 from arc._orchestration.thread import Thread, open_thread
 
 _CANCELLED = "The thread was cancelled."
+_AT_A_TIME = 100  # of a batch's thousands, so that other work gets its turn on the event loop
 
 
 class ThreadPool:
@@ -46,6 +47,12 @@ class ThreadPool:
         self.assignments[assignment.id] = assignment
         self._running.journal.stage(self._running.services.repository.assignments.put(assignment))
 
+    async def add_many(self, assignments: Sequence[Assignment]) -> None:
+        table = self._running.services.repository.assignments
+        writes = await asyncio.to_thread(list, map(table.put, assignments))
+        self.assignments.update((each.id, each) for each in assignments)
+        self._running.journal.stage(*writes)
+
     def add_batch(self, batch: Batch) -> None:
         self.batches[batch.id] = batch
         self._running.journal.stage(self._running.services.repository.batches.put(batch))
@@ -58,13 +65,13 @@ class ThreadPool:
         """What each `Thread` call started."""
         return [*(a for a in self.assignments.values() if not a.batch_id), *self.batches.values()]
 
-    def start(self, episode_id: str) -> asyncio.Task[Episode]:
+    def start(self, episode_id: str, siblings: Siblings | None = None) -> asyncio.Task[Episode]:
         """Start or continue a thread or a batch, unless that is done already."""
         if episode_id not in self._tasks:
             if batch := self.batches.get(episode_id):
                 work = self._run_batch(batch)
             else:
-                work = self._run(self.assignments[episode_id], self._current_siblings())
+                work = self._run(self.assignments[episode_id], siblings or self._current_siblings())
             self._tasks[episode_id] = asyncio.create_task(work)
         return self._tasks[episode_id]
 
@@ -82,7 +89,7 @@ class ThreadPool:
         batch = self.batches.get(episode_id)
         ids = batch.episode_ids if batch else [episode_id]
         self._running.control.threads_to_cancel.update(ids)
-        tasks = {each: self._tasks[each] for each in ids if each in self._tasks}
+        tasks = {each: self._tasks[each] for each in (*ids, episode_id) if each in self._tasks}
         for each, task in tasks.items():
             if each in self._working and not task.cancelling():
                 task.cancel()
@@ -99,9 +106,9 @@ class ThreadPool:
 
     async def cancel_unfinished(self, why: str) -> None:
         """Leave an episode for each thread that will now never continue."""
-        for assignment in self.assignments.values():
-            if assignment.id not in self.ended:
-                await self._cancelled(assignment, why)
+        unfinished = [each for each in self.assignments.values() if each.id not in self.ended]
+        for start in range(0, len(unfinished), _AT_A_TIME):  # together, they share commits
+            await _all(self._cancelled(a, why) for a in unfinished[start : start + _AT_A_TIME])
         for batch in list(self.batches.values()):  # so that a later task can use what was done
             await self._run_batch(batch)
 
@@ -109,12 +116,16 @@ class ThreadPool:
         if batch.digest is None:
             services = self._running.services
             own = (each for each in batch.episode_ids if each in self.assignments)
-            threads = [self.start(each) for each in own if each not in self.ended]
-            self._batch_sizes[batch.id] = len(threads)
-            for outcome in await asyncio.gather(*threads, return_exceptions=True):
-                if isinstance(outcome, BaseException):
-                    raise outcome
-            episodes = await self.stored(batch.episode_ids)
+            to_do = [each for each in own if each not in self.ended]
+            self._batch_sizes[batch.id] = len(to_do)
+            siblings, threads, episodes = self._current_siblings(), [], []
+            for each in to_do:
+                threads.append(self.start(each, siblings))
+                if len(threads) % _AT_A_TIME == 0:
+                    await asyncio.sleep(0)
+            await _all(threads)
+            for start in range(0, len(batch.episode_ids), _AT_A_TIME):
+                episodes += await self.stored(batch.episode_ids[start : start + _AT_A_TIME])
             batch.digest = await asyncio.to_thread(conclude, batch, episodes, services)
             self.add_batch(batch)
             await self._running.journal.flush()
@@ -188,6 +199,13 @@ async def stored_episodes(repository: Repository, ids: Sequence[str]) -> list[Ep
     if others := [each for each in ids if each not in found]:
         found |= {b.id: b.digest for b in await repository.batches.get_many(others) if b.digest}
     return [found[each] for each in ids if each in found]
+
+
+async def _all(work: Iterable[Awaitable[Episode]]) -> None:
+    """One that fails or suspends lets the others finish first."""
+    for outcome in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
 
 
 async def _stop(tasks: Sequence[asyncio.Task[Episode]]) -> None:
