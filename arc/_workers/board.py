@@ -56,17 +56,17 @@ class Board:
         await self._link.call("DEL", self._fields, self._notes)
 
     async def signal(self, signals: Signals) -> None:
-        await self._link.call("HSET", self._fields, "signals", signals.model_dump_json())
+        await self._set("signals", signals.model_dump_json())
 
     async def want(self, episode_id: str, ticket: str, brief: Brief) -> None:
         fields = (f"ticket:{episode_id}", ticket, f"brief:{episode_id}", brief.model_dump_json())
-        await self._link.call("HSET", self._fields, *fields)
+        await self._set(*fields)
 
     async def withdraw(self, episode_id: str) -> None:
         await self._link.call("HDEL", self._fields, f"ticket:{episode_id}", f"brief:{episode_id}")
 
     async def decline(self, ticket: str, question_id: str, error: str) -> None:
-        await self._link.call("HSET", self._fields, f"declined:{ticket}:{question_id}", error)
+        await self._set(f"declined:{ticket}:{question_id}", error)
 
     async def read(self, wait: float | None = None) -> list[Note]:
         blocking = ("BLOCK", round(wait * 1000)) if wait else ()
@@ -126,6 +126,12 @@ class Board:
         await self._link.send(
             ("XADD", self._notes, "MAXLEN", "~", _MAX_NOTES, "*", "notes", text),
             ("EXPIRE", self._notes, _KEPT_SECONDS),
+        )
+
+    async def _set(self, *fields: str) -> None:
+        """A write whose sender was cancelled can land after `close`, and must not stay for ever."""
+        await self._link.send(
+            ("HSET", self._fields, *fields), ("EXPIRE", self._fields, _KEPT_SECONDS)
         )
 
     def _keeping(self) -> list[Command]:

@@ -18,6 +18,7 @@ from arc._orchestration.running import RunningTask
 from arc._workers import markers
 from arc._workers.board import Board, TaskBoard
 from arc._workers.dispatcher import Dispatcher, shut_out
+from arc._workers.guards import guards_of
 from arc._workers.ledger import SharedBill
 from arc._workers.link import Link
 from arc._workers.messages import TASK_SETTINGS, Order
@@ -104,6 +105,9 @@ class RedisCrew:
         settings, services = self._settings, running.services
         is_inside = settings.output_dir.is_relative_to(settings.workspace)
         caller = to_jsonable_python(running.caller, fallback=lambda _: None)
+        tools = services.toolset.names_for_threads
+        named = tools + [tool.name for tool in services.toolset.custom_for_threads]
+        guards = guards_of(settings, None if settings.tool_provider else named)
         return Order(
             id=new_id("order"),
             lease=lease,
@@ -111,7 +115,7 @@ class RedisCrew:
             output_dir=str(settings.output_dir.relative_to(settings.workspace))
             if is_inside
             else None,
-            tools=services.toolset.names_for_threads,
+            tools=tools + guards,
             caller=services.masker.mask_json(caller),
             someone_answers=bool(settings.ask_user or running.control.waits_for_answers),
             someone_listens=settings.tell_user is not None,

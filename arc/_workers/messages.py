@@ -27,7 +27,7 @@ class Order(BaseModel):
     lease: Lease  # the owner's
     settings: dict[str, Any]
     output_dir: str | None  # within the workspace
-    tools: list[str]
+    tools: list[str]  # and guards: all that a worker must have
     caller: Any
     someone_answers: bool
     someone_listens: bool

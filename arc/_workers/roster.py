@@ -40,7 +40,7 @@ class Card(BaseModel):
         if workspace_id != self.workspace_id:
             return self.other_folder
         if lacking := sorted(set(tools).difference(self.tools)):
-            return f"lacks {', '.join(lacking)}: give it the same tools in its own settings"
+            return f"lacks {', '.join(lacking)}: give it the same in its own settings"
         return None
 
     @property

@@ -177,6 +177,8 @@ class Visit:
                 await journal.flush()
             if failure:
                 raise failure
+            if work.cancelled() and tenure.has_lapsed:
+                raise LeaseLostError("Its lease was lost before it had anything to write.")
         except LeaseLostError:
             logger.warning("The thread %s was taken over while this worker stalled.", episode_id)
         except Suspended as suspension:

@@ -22,6 +22,7 @@ from arc._orchestration.services import Services
 from arc._workers import markers
 from arc._workers.board import Board, TaskBoard
 from arc._workers.crew import stop
+from arc._workers.guards import guards_of
 from arc._workers.ledger import SharedBill
 from arc._workers.link import Link
 from arc._workers.messages import TASK_SETTINGS, Note, Order
@@ -73,7 +74,7 @@ class Worker:
             process=this_process(),
             workspace=str(workspace),
             workspace_id=await asyncio.to_thread(markers.workspace_id, workspace),
-            tools=tools,
+            tools=tools + guards_of(self._settings),
             concurrency=concurrency,
         )
         await Roster(self._link).beat(self._card, seconds)

@@ -20,7 +20,23 @@ BACKENDS = {
 }
 
 
-@pytest.fixture(params=BACKENDS)
+# Search sits above the store, so only the tests of catching up need more backends than one.
+SEARCH_ON_EVERY_STORE = ("test_edits_deletions", "test_another_scope", "test_concurrent_searches")
+
+
+def pytest_generate_tests(metafunc):
+    if "_backend" not in metafunc.fixturenames:
+        return
+    names = list(BACKENDS)
+    if metafunc.definition.path.name != "test_conformance.py":
+        names.remove("fakeredis")
+    is_search = metafunc.definition.path.name == "test_search.py"
+    if is_search and not metafunc.function.__name__.startswith(SEARCH_ON_EVERY_STORE):
+        names = ["sqlite"]
+    metafunc.parametrize("_backend", names, indirect=True)
+
+
+@pytest.fixture
 def _backend(request):
     return BACKENDS[request.param](request)
 

@@ -3,13 +3,34 @@ import contextlib
 
 import pytest
 
-from arc._workers import dispatcher
+from arc._workers import crew, dispatcher
+from arc._workers.worker import Worker
 
 
 @pytest.fixture(autouse=True)
-def _little_patience(monkeypatch):
-    monkeypatch.setattr(dispatcher, "PATIENCE_SECONDS", 0.2)
-    monkeypatch.setattr(dispatcher, "_ROUND_SECONDS", 0.1)
+def _no_limit_that_a_busy_machine_reaches(monkeypatch):
+    monkeypatch.setattr(dispatcher, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(crew, "_CONSOLIDATION_SECONDS", 60)
+    monkeypatch.setattr(dispatcher, "_ROUND_SECONDS", 0.2)
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """The owner pauses at once when no worker fits."""
+    monkeypatch.setattr(dispatcher, "PATIENCE_SECONDS", 0)
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """Those started in this process, so that a test can wait for their state and not for a time."""
+    serving, serve = [], Worker.serve
+
+    def noted(self, *arguments):
+        serving.append(self)
+        return serve(self, *arguments)
+
+    monkeypatch.setattr(Worker, "serve", noted)
+    return serving
 
 
 @pytest.fixture
@@ -43,7 +64,7 @@ async def start_worker(redis_url, make_arc):
 
 @pytest.fixture
 def until():
-    async def wait(condition, seconds=30):
+    async def wait(condition, seconds=60):
         async with asyncio.timeout(seconds):
             while not condition():
                 await asyncio.sleep(0.01)

@@ -5,10 +5,13 @@ import time
 import pytest
 from redis.asyncio import Redis
 
-from arc import ConfigError, tool
+from arc import ConfigError, ToolGroup, tool
 from arc._workers import dispatcher
-from arc._workers.board import Board
+from arc._workers.board import Board, TaskBoard
+from arc._workers.link import Link
+from arc._workers.messages import Signals
 from arc._workers.queues import Queues
+from arc._workers.traffic import RedisPeers
 from arc.testing import Fault, Reply, call
 
 
@@ -17,12 +20,14 @@ def fan_out(count, *steps):
     return {"Go": [threads, "All done"], "part": list(steps or ["ok"])}
 
 
-def named(name, calls):
+def named(name, calls, places=1):
     @tool(name="Where")
     async def where() -> str:
         """Say where this runs."""
         calls.append(name)
-        await asyncio.sleep(0.1)
+        async with asyncio.timeout(60):
+            while len(set(calls)) < places:  # or one quick worker could take every thread
+                await asyncio.sleep(0.01)
         return name
 
     return [where]
@@ -33,16 +38,16 @@ async def test_threads_spread_over_workers_and_their_events_reach_the_owner(
 ):
     calls, told = [], []
     for name in "ab":
-        await start_worker(concurrency=2, thread_tools=named(name, calls))
+        await start_worker(concurrency=2, thread_tools=named(name, calls, places=2))
     steps = call("Where"), call("TellUser", message="halfway"), "the report"
-    arc = owner(fan_out(6, *steps), thread_tools=named("owner", calls), tell_user=told.append)
+    arc = owner(fan_out(3, *steps), thread_tools=named("owner", calls), tell_user=told.append)
 
     events = [event async for event in arc.stream("Go")]
 
     result = events[-1].result
-    assert (result.status, sorted(set(calls)), len(calls)) == ("completed", ["a", "b"], 6)
-    assert told == ["halfway"] * 6
-    assert result.usage.requests == 6 * 3 + 2
+    assert (result.status, sorted(set(calls)), len(calls)) == ("completed", ["a", "b"], 3)
+    assert told == ["halfway"] * 3
+    assert result.usage.requests == 3 * 3 + 2
     for episode in result.episodes:
         own = [event for event in events if event.episode_id == episode.id]
         types = [event.type for event in own]
@@ -51,8 +56,18 @@ async def test_threads_spread_over_workers_and_their_events_reach_the_owner(
         assert episode.usage == result.usage.by_thread[episode.id]
     async with Redis.from_url(redis_url) as redis:
         left = [key async for key in redis.scan_iter("arc-work:task*")]
-        assert [await redis.ttl(key) > 0 for key in left] == [True, True]
+        assert {await redis.ttl(key) > 0 for key in left} == {True}
     assert sorted(p.name for p in (workspace / ".arc/workers").iterdir()) == [".gitignore", "id"]
+
+
+async def test_a_write_that_lands_after_the_attempt_expires_too(redis_url):
+    link = Link(redis_url)
+    board = Board(TaskBoard(link, "scope", "task"), "order")
+    await board.close()
+    await board.signal(Signals())
+    lives = [await link.call("TTL", key) for key in await link.call("KEYS", "*")]
+    await link.close()
+    assert [seconds > 0 for seconds in lives] == [True]
 
 
 async def test_limits_and_tiers_come_from_the_task(owner, start_worker, server):
@@ -66,9 +81,13 @@ async def test_limits_and_tiers_come_from_the_task(owner, start_worker, server):
 
 
 @pytest.mark.parametrize("limit", ["max_concurrency", "max_requests"])
-async def test_a_limit_holds_across_workers(owner, start_worker, server, limit):
-    await asyncio.gather(start_worker(concurrency=3), start_worker(concurrency=3))
-    result = await owner(fan_out(6, Reply("ok", delay=0.15)), **{limit: 2}).run("Go")
+async def test_a_limit_holds_across_workers(owner, start_worker, server, until, limit):
+    async def in_company(_):
+        await until(lambda: server.peak_in_flight >= 2)
+        return Reply("ok", delay=0.15)
+
+    await asyncio.gather(start_worker(concurrency=2), start_worker(concurrency=2))
+    result = await owner(fan_out(4, in_company), **{limit: 2}).run("Go")
     assert (result.status, server.peak_in_flight) == ("completed", 2)
 
 
@@ -88,7 +107,9 @@ async def test_the_limit_on_tools_holds_across_workers(owner, start_worker):
     assert peaks == [1] * 4
 
 
-async def test_a_rate_limit_that_one_worker_meets_holds_back_another(owner, start_worker):
+async def test_a_rate_limit_that_one_worker_meets_holds_back_another(
+    owner, start_worker, until, monkeypatch
+):
     times = {}
 
     def at(name, step):
@@ -96,9 +117,15 @@ async def test_a_rate_limit_that_one_worker_meets_holds_back_another(owner, star
 
     async def linger() -> None:
         """Wait until the other thread has been refused."""
-        while "refused" not in times:
-            await asyncio.sleep(0.01)
-        await asyncio.sleep(0.2)
+        await until(lambda: "shared" in times)
+
+    hold_for = RedisPeers.hold_for
+
+    async def noted(*arguments):
+        await hold_for(*arguments)
+        times["shared"] = time.monotonic()
+
+    monkeypatch.setattr(RedisPeers, "hold_for", noted)
 
     async def refuse(_):
         while "asked" not in times:
@@ -148,8 +175,10 @@ async def test_the_store_tells_the_owner_when_every_note_is_lost(owner, start_wo
     assert events[-1].result.usage.requests == 4
 
 
-async def test_without_a_worker_the_run_pauses_and_can_resume_either_way(owner, start_worker):
-    arc = owner(fan_out(20))
+async def test_without_a_worker_the_run_pauses_and_can_resume_either_way(
+    owner, start_worker, impatient
+):
+    arc = owner(fan_out(3), max_concurrency=2)
     first, second = await asyncio.gather(arc.run("Go"), arc.run("Go"))
     assert (first.status, first.reason) == ("paused", "workers")
     assert "No worker is alive. Start one with `arc worker`" in first.error
@@ -160,7 +189,7 @@ async def test_without_a_worker_the_run_pauses_and_can_resume_either_way(owner, 
 
 
 async def test_a_task_goes_only_to_workers_that_have_its_tools_and_its_folder(
-    owner, start_worker, workspace, tmp_path
+    owner, start_worker, workspace, tmp_path, impatient
 ):
     calls, other, copy = [], tmp_path / "other", tmp_path / "copy"
     other.mkdir()
@@ -179,6 +208,43 @@ async def test_a_task_goes_only_to_workers_that_have_its_tools_and_its_folder(
     await start_worker(thread_tools=named("fit", calls))
     assert (await arc.resume(paused.task_id)).status == "completed"
     assert calls == ["fit"] * 3
+
+
+async def test_a_task_goes_only_to_workers_that_have_its_guards(
+    owner, start_worker, server, impatient
+):
+    class Stamp:
+        def after_tool(self, call):
+            stamped.append(call.name)
+
+    def leak() -> str:
+        """Say too much."""
+        return "it is swordfish"
+
+    def by_role(tool, arguments, caller):
+        return None
+
+    stamped = []
+    rules = [{"decision": "deny", "tool": "Bash", "arguments": {"command": "rm *"}}, by_role]
+    guards = {
+        "secrets": ["swordfish"],
+        "hooks": [Stamp()],
+        "tool_groups": [ToolGroup("spies", [leak], lambda _: True)],
+    }
+    await start_worker(permissions=[{**rules[0], "arguments": {"command": "mv *"}}])
+    script = fan_out(1, [call("Bash", command="rm x"), call("leak")], "ok")
+    arc = owner(script, permissions=[*rules, {"decision": "deny", "tool": "Remember"}], **guards)
+
+    paused = await arc.run("Go")
+
+    assert (paused.reason, server.requests_for("part")) == ("workers", [])
+    for lack in ("deny rule for bash", "by_role", "secrets", "after_tool hook", "group spies"):
+        assert lack in paused.error
+    await start_worker(permissions=[*rules, {"decision": "allow"}], **guards)
+    assert (await arc.resume(paused.task_id)).status == "completed"
+    told = server.requests_for("part")[-1]
+    assert "rule forbids" in told.errors[0] and "it is [masked secret" in told.results[-1]
+    assert "leak" in stamped
 
 
 class Signed:

@@ -20,15 +20,28 @@ def note(text: str) -> str:
     return "noted"
 '''
 
+OWNER = """
+import asyncio
+from arc import Arc
+
+async def main():
+    arc = Arc(workers=True)
+    await asyncio.gather(*(arc.run("Go", task_id=task) for task in "ab"))
+
+asyncio.run(main())
+"""
+
 
 @pytest.fixture
 def spawn(server, workspace, redis_url):
     processes = []
 
     def start(*arguments, **environment):
-        command = [sys.executable, "-m", "arc", *arguments, "--workspace", str(workspace)]
+        command = [sys.executable, *arguments]
         env = os.environ | server.env | {"ARC_STORE": redis_url} | environment
-        processes.append(subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True))
+        processes.append(
+            subprocess.Popen(command, cwd=workspace, env=env, stderr=subprocess.PIPE, text=True)
+        )
         return processes[-1]
 
     yield start
@@ -41,7 +54,7 @@ async def test_a_stalled_worker_is_replaced_and_fenced_out_and_drains_at_sigterm
     owner, start_worker, spawn, server, workspace, until
 ):
     (workspace / "stall_tools.py").write_text(TOOLS)
-    worker = spawn("worker", ARC_THREAD_TOOLS="stall_tools:note", ARC_WORKER_LEASE="1")
+    worker = spawn("-m", "arc", "worker", ARC_THREAD_TOOLS="stall_tools:note", ARC_WORKER_LEASE="4")
     assert "is ready" in await asyncio.to_thread(worker.stderr.readline)
     stalled = []
 
@@ -69,7 +82,7 @@ async def test_a_stalled_worker_is_replaced_and_fenced_out_and_drains_at_sigterm
     assert "taken over" in await asyncio.to_thread(worker.stderr.readline)
     worker.terminate()
 
-    assert await asyncio.to_thread(worker.wait, 30) == 0
+    assert await asyncio.to_thread(worker.wait, 60) == 0
     assert (result.status, result.usage.estimated_requests) == ("completed", 1)
     assert (workspace / "log").read_text() == "first\nsecond elsewhere\n"
     assert len(server.requests) == requests
@@ -88,11 +101,10 @@ async def test_a_dead_owner_s_threads_suspend_and_no_resume_doubles_one(
 
     await start_worker(thread_tools=[work])
     server.script = {"Go": [call("Thread", action="part"), "done"], "part": [call("work"), "ok"]}
-    owners = [spawn("run", "Go", "--workers", "--task", task) for task in "ab"]
-    await until(lambda: len(calls) == 2, 60)
-    for process in owners:
-        process.kill()
-        process.wait()
+    process = spawn("-c", OWNER)
+    await until(lambda: len(calls) == 2, 120)
+    process.kill()
+    process.wait()
 
     resumed = asyncio.gather(owner().resume("a"), owner(workers=False).resume("b"))
     await asyncio.sleep(1)

@@ -56,13 +56,14 @@ async def test_cancel_stops_one_thread_and_then_the_run(owner, start_worker, gat
 
 
 async def test_pause_lets_a_call_finish_and_starts_nothing(
-    owner, start_worker, gate, until, server
+    owner, start_worker, workers, gate, until, server
 ):
     await start_worker(concurrency=1, thread_tools=gate.tools)
     run = await owner(fan_out(2, call("Gate"), "ok")).start("Go")
     await until(lambda: gate.entered)
     await run.pause()
-    await asyncio.sleep(0.4)
+    (visit,) = (opened.result() for opened in workers[0]._visits.values())
+    await until(lambda: visit._signals.stop)
     gate.open.set()
 
     assert ((await run.result()).reason, len(server.requests)) == ("requested", 2)
@@ -85,7 +86,7 @@ async def test_an_interrupted_owner_stops_its_threads_and_repeats_no_effect(
 
 
 async def test_a_draining_worker_hands_a_thread_over_between_steps(
-    owner, start_worker, gate, until, server
+    owner, start_worker, workers, gate, until
 ):
     first = await start_worker(thread_tools=gate.tools)
     run = await owner(fan_out(1, call("Gate"), call("Gate"), "ok")).start("Go")
@@ -95,7 +96,7 @@ async def test_a_draining_worker_hands_a_thread_over_between_steps(
     await start_worker(thread_tools=second.tools)
 
     first.cancel()
-    await asyncio.sleep(0.1)
+    await until(lambda: workers[0]._must_leave)
     gate.open.set()
 
     (episode,) = (await run.result()).episodes
@@ -105,9 +106,9 @@ async def test_a_draining_worker_hands_a_thread_over_between_steps(
 
 
 async def test_a_draining_worker_finishes_a_thread_within_its_grace(
-    owner, start_worker, gate, until
+    owner, start_worker, gate, until, impatient
 ):
-    worker = await start_worker(grace=30, thread_tools=gate.tools)
+    worker = await start_worker(grace=60, thread_tools=gate.tools)
     run = await owner(fan_out(1, call("Gate"), call("Gate"), "ok")).start("Go")
     await until(lambda: gate.entered)
     worker.cancel()
