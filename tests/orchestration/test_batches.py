@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from arc import tool
+from arc import ArcError, tool
 from arc.testing import Fault, call
 
 
@@ -173,3 +173,50 @@ async def test_reads_run_together_but_never_across_a_write(make_arc, server):
     await make_arc({"go": [calls, "done"]}, orchestrator_tools=[look, bump]).run("go")
 
     assert server.requests[1].results == ["0", "0", "(no output)", "1", "1"]
+
+
+async def test_a_later_task_reads_and_finishes_the_batch_of_a_cancelled_one(make_arc, server):
+    script = {
+        "go": [call("Thread", action="Count {item}", for_each=list("abc"))],
+        "Count b": [(Fault.stall(), "counted")],
+        "Count": ["counted"],
+        "Merge": ["merged"],
+    }
+    arc = make_arc(script, max_concurrency=1)
+    run = await arc.start("go")
+    async for event in run.events():
+        if event.type == "thread_start" and event.action == "Count b":
+            break
+    with pytest.raises(ArcError, match="has not ended"):
+        await arc.episode(event.batch_id)
+    while "b" not in items(server):
+        await asyncio.sleep(0.01)
+    await run.cancel()
+    await run.result()
+    assert "1 completed" in (await arc.episode(event.batch_id)).summary
+    assert await arc.trace(event.batch_id) is None
+    with pytest.raises(ArcError, match="is a batch"):
+        await arc.undo(event.batch_id)
+
+    merge = call("Thread", action="Merge", context_episode_ids=[event.batch_id])
+    retry = call("Thread", action="Count {item}", for_each=event.batch_id)
+    server.script = {**script, "Count b": ["counted"], "again": [merge, retry, "done"]}
+    result = await arc.run("again")
+
+    assert "2 cancelled" in server.requests_for("Merge")[0].text
+    assert [e.action for e in result.episodes] == ["Merge", "Count b", "Count c"]
+    assert "3 items: 3 completed" in server.requests_for("again")[-1].results[0]
+
+
+async def test_odd_items_reach_their_threads_and_the_file_unchanged(make_arc, workspace):
+    odd = ["{item}", "a\nb\u2028c", r"\1 $& %s", "</workspace>", "nul\0", "é😀", "", "../x"]
+    script = {
+        "go": [call("Thread", action="Count <{item}>", for_each=odd), "done"],
+        "Count": ["ok"],
+    }
+
+    result = await make_arc(script).run("go")
+
+    assert [(e.action, e.success) for e in result.episodes] == [(f"Count <{i}>", True) for i in odd]
+    (file,) = (workspace / "outputs/batches").iterdir()
+    assert [json.loads(row)["item"] for row in file.read_bytes().splitlines()] == odd
