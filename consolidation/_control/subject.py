@@ -51,7 +51,7 @@ async def subject_of(repository: Repository, item: Item) -> Subject:
                 subject.related_ids.add(memo.id)
             if memo.source_episode_ids == [item.id]:
                 subject.gone_ids.add(memo.id)
-        for batch in await repository.batches.where("task_id", item.task_id):
+        for batch in await repository.batches.all():  # a later task's retry lists it too
             # A digest may cut a summary in the middle of a sentence, so its line goes whole.
             lines = batch.digest.summary.splitlines() if batch.digest else []
             subject.nearby += [line for line in lines if f" ({item.id}" in line]
