@@ -41,6 +41,8 @@ class _Asker:
 
 def _option(answer: str, options: list[str]) -> str | None:
     """In any case, and shortened as far as it stays unambiguous."""
+    if answer in options:
+        return answer
     typed = answer.casefold().rstrip(".!")
     exact = [option for option in options if option.casefold().rstrip(".!") == typed]
     fitting = exact[:1] or [option for option in options if option.casefold().startswith(typed)]
@@ -54,4 +56,9 @@ async def run_question(step: Step) -> Outcome:
     context = running.context(running.main)
     result = await step.call("AskUser", arguments, [_Asker(channel).ask], context, channel)
     text = text_of(result["content"])
-    return failure(text) if result.get("is_error") else {"status": "completed", "text": text}
+    if result.get("is_error"):
+        return failure(text)
+    answer = _option(text.strip(), stage.options) if stage.options else text
+    if answer is None:  # a hook gave it, or changed the options
+        return failure(f"{one_line(text, 80)!r} is none of: {', '.join(stage.options)}.")
+    return {"status": "completed", "text": answer}

@@ -71,9 +71,16 @@ async def run_thread(step: Step) -> Outcome:
     for episode in await step.pool.stored([episode_id]):
         text = await _whole_report(step, episode)
         return {**_outcome(episode, model), "text": text, "artifacts": episode.artifacts}
-    if result.get("is_error") or model:
-        return failure(text_of(result["content"]))
-    return {"status": "completed", "text": text_of(result["content"])}  # a hook supplied it
+    text = text_of(result["content"])
+    return failure(text) if result.get("is_error") else _supplied(step, text, model)
+
+
+def _supplied(step: Step, text: str, model: type[BaseModel] | None) -> Outcome:
+    """A hook gave this in place of the thread's report."""
+    if step.stage.for_each is not None:
+        return failure("A hook supplied one result for a stage that needs one for each item.")
+    outcome: Outcome = {"status": "completed", "text": text}
+    return outcome | _typed(text, model) if model else outcome
 
 
 def _arguments(step: Step) -> dict[str, Any]:
@@ -104,11 +111,16 @@ def _outcome(episode: Episode, model: type[BaseModel] | None) -> Outcome:
     outcome = {"status": episode.status, "error": episode.error, "output": None}
     if not (model and episode.success):
         return outcome
+    # Checked again, since the thread's process may have had only the schema.
+    return outcome | _typed(to_json(episode.output), model)
+
+
+def _typed(document: str | bytes, model: type[BaseModel]) -> Outcome:
     try:
-        output = model.model_validate_json(to_json(episode.output))
-    except ValidationError as error:  # the thread's process may have had only the schema
-        return outcome | failure(f"The output does not fit: {describe_problems(error)}.")
-    return {**outcome, "output": output.model_dump(mode="json", by_alias=True)}
+        output = model.model_validate_json(document)
+    except ValidationError as error:
+        return failure(f"The output does not fit: {describe_problems(error)}.")
+    return {"output": output.model_dump(mode="json", by_alias=True)}
 
 
 async def _batch_outcome(

@@ -19,7 +19,7 @@ from arc._loop.clock import Clock
 from arc._loop.journal import OUTCOME_UNKNOWN
 from arc._orchestration.episode import delivered
 from arc._orchestration.thread import clean_up
-from arc._tools.groups import signal_for
+from arc._tools.context import ThreadContext
 from arc._tools.local.workspace import Workspace
 from arc._tools.tool import describe_problems
 
@@ -67,8 +67,7 @@ async def _call(step: Step) -> Entry:
     context.evidence = Evidence()  # like a new thread, it has seen no file and had no sandbox
     channel = running.channel(None, Clock(None))
     try:
-        holders = [g for g in toolset.groups if any(t.name == stage.tool for t in g.tools)]
-        groups = [group.name for group in holders if await signal_for(group, context)]
+        groups = await _groups(step, context)
         tools = toolset.for_orchestrator([])
         tools += await toolset.for_thread(context, channel.tools, groups)
         if stage.idempotent:
@@ -76,6 +75,18 @@ async def _call(step: Step) -> Entry:
         return await step.call(stage.tool, _arguments(step), tools, context, channel)
     finally:
         await clean_up(running.main, context)
+
+
+async def _groups(step: Step, context: ThreadContext) -> dict[str, str]:
+    """The group that holds the stage's tool, if one does. It is offered as to a thread."""
+    running, name = step.running, step.stage.tool
+    holders = [g for g in running.services.toolset.groups if any(t.name == name for t in g.tools)]
+    if not holders:
+        return {}
+    offered = await running.tool_groups.choose(holders, running.main, context)
+    if not offered:
+        raise ToolError(f"{name} is in the tool group {holders[0].name!r}, which shows no signal.")
+    return offered
 
 
 def _arguments(step: Step) -> dict[str, Any]:

@@ -32,26 +32,29 @@ class SessionGroups:
         if not self._groups or conversation.transcript.messages:
             return dict(conversation.transcript.turn.setting.get("tool_groups", {}))
         if batch_id is None:
-            return await self._choose(conversation, thread)
+            return await self.choose(self._groups, conversation, thread)
         async with self._locks.setdefault(batch_id, asyncio.Lock()):
             if batch_id not in self._by_batch:
-                self._by_batch[batch_id] = await self._choose(conversation, thread)
+                self._by_batch[batch_id] = await self.choose(self._groups, conversation, thread)
         return self._by_batch[batch_id]
 
-    async def _choose(self, conversation: Conversation, thread: ThreadContext) -> Signals:
+    async def choose(
+        self, groups: Sequence[ToolGroup], conversation: Conversation, thread: ThreadContext
+    ) -> Signals:
+        """Those of `groups` that the session has had, or that show their signal now."""
         log = f"groups:{thread.session_id}"
         async with self._locks.setdefault(None, asyncio.Lock()):
             if self._offered is None:
                 entries = await self._journal.repository.entries(log)
                 self._offered = {entry["name"]: entry["signal"] for entry in reversed(entries)}
         offered = self._offered
-        for group in self._groups:
+        for group in groups:
             signal = group.name not in offered and await self._signal(group, conversation, thread)
             if signal and group.name not in offered:  # a sibling may have seen it meanwhile
                 offered[group.name] = signal
                 entry = {"type": "group", "name": group.name, "signal": signal}
                 self._journal.stage(Append(log, to_json(entry)))
-        return {group.name: offered[group.name] for group in self._groups if group.name in offered}
+        return {group.name: offered[group.name] for group in groups if group.name in offered}
 
     async def _signal(
         self, group: ToolGroup, conversation: Conversation, thread: ThreadContext

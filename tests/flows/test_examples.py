@@ -1,6 +1,5 @@
 """The flows under examples/flows. The model is scripted; the tools and the files are real."""
 
-import itertools
 import json
 import os
 import re
@@ -17,7 +16,6 @@ from anthropic import AsyncAnthropic
 from openpyxl import load_workbook
 
 from arc._core.repository import Repository
-from arc.stores import MemoryStore
 from arc.testing import call
 
 EXAMPLES = Path(__file__).parents[2] / "examples/flows"
@@ -133,7 +131,7 @@ async def test_the_invoice_flow_survives_a_kill_and_a_wait_and_needs_its_file_fo
 
 
 async def test_the_invoice_flow_cut_at_any_commit_repeats_nothing(
-    make_arc, server, workspace, invoices, dying
+    make_arc, server, workspace, invoices, cuttable
 ):
     def arc_on(store):
         return make_arc(
@@ -145,32 +143,30 @@ async def test_the_invoice_flow_cut_at_any_commit_repeats_nothing(
             ask_user=lambda question, options: asked.append(question) or "yes",
         )
 
-    cut_in = set()
+    cut_in, asked, sheet = set(), [], workspace / "outputs/invoices.xlsx"
+    whole = cuttable(lambda: sheet.exists() and sheet.read_bytes())
     async with AsyncAnthropic(api_key="scripted-key", base_url=server.url) as client:
-        for cut in itertools.count(1):
-            store, asked = MemoryStore(), []
-            shutil.rmtree(workspace / "outputs", ignore_errors=True)
-            doomed = dying(store, lambda count, _, cut=cut: count == cut, applied=True)
-            await doomed.run(arc_on(doomed), None, flow=invoices, task_id="t")
+        async with arc_on(whole) as arc:
+            await arc.run(flow=invoices, task_id="t")
+        async for store, written in whole.cuts():
+            sheet.unlink()
+            if written:
+                sheet.write_bytes(written)
             repository = Repository(store, "default")
             visits = await repository.visits("t")
-            ended = {
-                visit.name + str(visit.number) for visit in visits if visit.status != "running"
-            }
+            ended = {(visit.name, visit.number) for visit in visits if visit.status != "running"}
             finished = {episode.action for episode in await repository.episodes.all()}
             answered = any(question.answer for question in await repository.questions.all())
             cut_in |= {visit.name for visit in visits if visit.status == "running"}
             requests, questions = len(server.requests), len(asked)
 
             async with arc_on(store) as arc:
-                events = [event async for event in arc.stream(flow=invoices, task_id="t")]
+                events = [event async for event in arc.stream(task_id="t")]
                 assert [visit.name for visit in await arc.stages("t")] == INVOICE_STAGES
 
             assert (events[-1].result.status, len(events[-1].result.episodes)) == ("completed", 4)
-            assert not ended & {e.name + str(e.number) for e in events if e.type == "stage_start"}
+            assert not ended & {(e.name, e.number) for e in events if e.type == "stage_start"}
             assert not finished & {request.prompt for request in server.requests[requests:]}
             assert not (answered and asked[questions:])
             check_spreadsheet(workspace)
-            if not doomed.died.is_set():
-                break
     assert cut_in >= {"extract", "redo", "sign_off"}

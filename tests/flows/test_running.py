@@ -1,7 +1,6 @@
 """Flows at work, with a scripted model."""
 
 import asyncio
-import itertools
 import json
 import shutil
 import subprocess
@@ -12,8 +11,6 @@ import pytest
 from pydantic import BaseModel, field_validator
 
 from arc import ConfigError, Flow, Rule, ToolContext, tool
-from arc._core.repository import Repository
-from arc.stores import MemoryStore
 from arc.testing import Fault, Reply, call
 
 
@@ -262,7 +259,9 @@ async def test_a_flow_pauses_at_its_budget_and_carries_on(make_arc, flow):
     assert (await arc.resume(paused.task_id, budget_usd=10)).text == "ok"
 
 
-async def test_an_effect_is_never_repeated_and_a_turn_never_restarts(make_arc, server, flow, dying):
+async def test_an_effect_is_never_repeated_and_a_turn_never_restarts(
+    make_arc, server, flow, cuttable
+):
     async def pay() -> str:
         """Pay."""
         paid.append(1)
@@ -275,23 +274,22 @@ async def test_an_effect_is_never_repeated_and_a_turn_never_restarts(make_arc, s
         stages.tell.orchestrator = "tell {plan.sum}"
     """)
     script = {"plan": [Reply('{"sum": 5}', thinking="So.")], "tell 5": ["told"]}
-    statuses = set()
-    for cut in itertools.count(1):
-        store, paid = MemoryStore(), []
-        doomed = dying(store, lambda count, _, cut=cut: count == cut, applied=True)
-        await doomed.run(make_arc(script, store=doomed, thread_tools=[pay]), "go", flow=steps)
-        [task] = await Repository(store, "default").tasks.all()
+    statuses, paid = set(), []
+    whole = cuttable(paid.copy)
+    async with make_arc(script, store=whole, thread_tools=[pay]) as arc:
+        await arc.run("go", flow=steps, task_id="t")
 
+    async for store, paid_before in whole.cuts():
+        paid[:] = paid_before
+        requests = len(server.requests)
         async with make_arc(store=store, thread_tools=[pay]) as arc:
-            assert (await arc.resume(task.id)).text == "told"
-            _, payment, _ = await arc.stages(task.id)
+            assert (await arc.resume("t")).text == "told"
+            _, payment, _ = await arc.stages("t")
 
         assert len(paid) <= 1
         assert paid or payment.status == "interrupted"
-        assert len(server.requests[-1].messages) == 3
+        assert [len(r.messages) for r in server.requests[requests:]] in ([1, 3], [3], [])
         statuses.add(payment.status)
-        if not doomed.died.is_set():
-            break
     assert statuses == {"completed", "interrupted"}
 
 
