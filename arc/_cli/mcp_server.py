@@ -79,7 +79,7 @@ def server_for(arc: Arc, flags: TaskFlags) -> MCPServer:
         """Store one fact in Arc's long-term memory, worded to stand alone."""
         with _as_tool_error():
             memory = await arc.memory.remember(text)
-            return {"id": memory.id, "text": memory.text}
+            return {"id": memory.id, "text": memory.content}
 
     return server
 

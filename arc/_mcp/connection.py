@@ -192,7 +192,8 @@ async def _all_tools(client: Client) -> list[types.Tool]:
     if client.server_capabilities.tools is None:
         return []
     tools: dict[str, types.Tool] = {}
-    cursor, seen = None, set()
+    cursor: str | None = None
+    seen: set[str | None] = set()
     while cursor not in seen:  # a server may hand out a cursor again
         seen.add(cursor)
         page = await client.list_tools(cursor=cursor)

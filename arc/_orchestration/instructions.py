@@ -65,7 +65,10 @@ class Instructions:
     async def news_for(self, earlier: Sequence[Message]) -> Opening:
         """The opening, unless these messages hold it as it is now."""
         opening = await self.opening()
-        held = [text for text in _texts(earlier) if text.startswith(f"<{_TAG}>")]
+        texts = (
+            t.removeprefix("<arc-notice>").removesuffix("</arc-notice>") for t in _texts(earlier)
+        )
+        held = [text for text in texts if text.startswith(f"<{_TAG}>")]
         blocks = opening.blocks or (section(_TAG, _WITHDRAWN) if held else [])
         if held and _MASK_SUFFIX.sub("", held[-1]) == _MASK_SUFFIX.sub("", blocks[0]["text"]):
             blocks = []
@@ -77,7 +80,7 @@ class Instructions:
         if transcript.turn.compacted_at is not None and (
             blocks := (await self.news_for(transcript.messages)).blocks
         ):
-            session.record("user", notice="instructions", content=blocks)
+            session.record("user", notice="instructions", content=[notice_block(blocks[0]["text"])])
 
     async def add_nested(self, thread: Conversation) -> None:
         folders = _folders_above(thread.transcript.turn.evidence.read)
