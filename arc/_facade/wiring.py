@@ -60,15 +60,14 @@ class Parts:
 
     def __init__(self, settings: Settings) -> None:
         self.masker, self.mcp = _masker_and_servers(settings)
+        self.models = Gateway(settings)  # first, as a recording may name providers unknown here
         self.deck: Deck | None = None
         if settings.record or settings.replay:
             from arc._replay.opening import open_deck
 
             settings, self.deck = open_deck(settings, self.masker)
-        self.settings = settings
-        self.models = Gateway(settings)
-        if self.deck:
             self.deck.models = self.models
+        self.settings = settings
         self.tracing = Tracing(settings)
         self.store = open_store(settings.store, settings.workspace, settings.sync_writes)
         self.index = open_index(self.store, settings.index, settings.embedder)
