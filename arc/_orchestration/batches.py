@@ -11,6 +11,7 @@ from pydantic_core import to_json
 from arc._core.errors import ToolError
 from arc._core.records import Batch, Episode
 from arc._core.text import one_line
+from arc._core.usage import Tokens
 from arc._orchestration.services import Services
 from arc._tools.local.globbing import Deadline, find_files
 from arc._tools.local.workspace import Workspace
@@ -68,6 +69,9 @@ def conclude(batch: Batch, episodes: Sequence[Episode], services: Services) -> E
             f"- {one_line(i, 200)} ({e.id}): {one_line(e.summary, share)}" for i, e in done
         )
         lines += ["Completed:", *_fitting(described, len(done), room)]
+    usage = Tokens()
+    for episode in episodes:
+        usage.add(episode.usage)
     return Episode(
         id=batch.id,
         scope=batch.scope,
@@ -75,6 +79,9 @@ def conclude(batch: Batch, episodes: Sequence[Episode], services: Services) -> E
         action=services.masker.mask(batch.action),
         summary="\n".join(lines),
         status="incomplete" if failures else "completed",
+        steps=sum(episode.steps for episode in episodes),
+        duration_ms=sum(episode.duration_ms for episode in episodes),
+        usage=usage,
         files_modified=list(dict.fromkeys(p for e in episodes for p in e.files_modified)),
         file_hashes={a.path: a.sha256 for e in episodes for a in e.artifacts},
         artifacts=list({a.path: a for e in episodes for a in e.artifacts}.values()),

@@ -193,7 +193,8 @@ async def test_a_later_task_reads_and_finishes_the_batch_of_a_cancelled_one(make
         await asyncio.sleep(0.01)
     await run.cancel()
     await run.result()
-    assert "1 completed" in (await arc.episode(event.batch_id)).summary
+    digest = await arc.episode(event.batch_id)
+    assert "1 completed" in digest.summary and digest.usage.cost_usd > 0
     assert await arc.trace(event.batch_id) is None
     with pytest.raises(ArcError, match="is a batch"):
         await arc.undo(event.batch_id)

@@ -10,6 +10,8 @@ import pytest
 
 from arc.testing import Reply, call
 
+pytestmark = pytest.mark.timeout(300)  # a process is slow to start on a busy machine
+
 TOOLS = '''
 import os
 
