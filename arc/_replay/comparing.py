@@ -40,7 +40,8 @@ def in_tools(
 
 
 def in_messages(recorded: Sequence[Said], live: Sequence[Said], start: int) -> Iterator[Difference]:
-    pairs = zip_longest(recorded[start:], live[start:], fillvalue={"content": []})
+    nothing: Said = {"content": []}
+    pairs = zip_longest(recorded[start:], live[start:], fillvalue=nothing)
     for number, (was, now) in enumerate(pairs, start + 1):
         if was != now:
             before = live[number - 2]["content"] if 1 < number <= len(live) else []

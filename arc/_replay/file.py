@@ -25,7 +25,8 @@ from arc._replay.entries import (
 
 MAX_BYTES = 500_000_000
 _SPACE = re.compile(r"\s*")
-_OPENING = re.compile(rf'\s*\{{\s*"type":\s*"{FORMAT}"')
+_MARK = rf'"type":\s*"{FORMAT}"'
+_OPENING = re.compile(rf"\s*\{{\s*{_MARK}")
 
 
 def as_json(entry: Entry) -> dict[str, Any]:
@@ -66,7 +67,8 @@ def read(path: Path) -> tuple[Header, list[Entry]]:
         text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
     except OSError as error:
         raise ConfigError(f"Cannot read the recording {path}: {error.strerror}.") from None
-    entries = list(_entries(text, path)) if _OPENING.match(text) else []
+    is_marked = re.match(r"\s*\{", text) and re.search(_MARK, text)  # keys may have been sorted
+    entries = list(_entries(text, path)) if is_marked else []
     if not entries or not isinstance(entries[0], Header):
         raise ConfigError(f"{path} is not an Arc recording in UTF-8. Make one with --record.")
     return entries[0], entries[1:]
@@ -79,7 +81,7 @@ def _entries(text: str, path: Path) -> Iterator[Entry]:
             value, end = decoder.raw_decode(text, start)
             if start == text.find("{") and value.get("version") != VERSION:
                 raise ConfigError(
-                    f"The recording {path} has format {value.get('version')}, and this Arc reads "
+                    f"The recording {path} has format {value.get('version')!r}, and this Arc reads "
                     f"format {VERSION}. Record it again."
                 )
             yield ENTRY.validate_json(text[start:end])

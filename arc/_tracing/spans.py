@@ -116,7 +116,7 @@ class Spans:
         if earlier := self._threads.get(episode_id):  # another worker has taken it over
             self._end(earlier, event.at, "interrupted")
         thread = self._threads[episode_id] = self._thread(episode_id, event.at)
-        known = {"arc.thread.index": event.index, "arc.tier": event.tier}
+        known: Attributes = {"arc.thread.index": event.index, "arc.tier": event.tier}
         thread.span.set_attributes(known | attributes.model(event.model))
         self._content(thread, lambda: attributes.said(event.action))
 

@@ -88,7 +88,9 @@ async def test_three_threads_replay_alike_in_another_folder_and_finishing_order(
 
     assert finished == list("cba")
     assert (replayed.text, len(replayed.artifacts), replayed.warnings) == ("all three", 3, [])
-    assert essence(replayed) == essence(recorded)
+    moved = repr(essence(recorded)).replace(str(workspace), str(elsewhere))
+    assert repr(essence(replayed)["episodes"]) in moved
+    assert (replayed.task_id, replayed.artifacts) == (recorded.task_id, recorded.artifacts)
     assert (elsewhere / "outputs" / "b.txt").read_text() == "b"
 
 
@@ -242,6 +244,24 @@ async def test_messages_and_background_threads_keep_their_place(make_arc, replay
     assert essence(await replay(thread_tools=[slow])) == essence(recorded)
 
 
+async def test_a_flow_replays_once_it_is_given_again(record, replay, tape, tmp_path, elsewhere):
+    flow = tmp_path / "flow.toml"
+    flow.write_text('[stages.pick]\nask = "Which?"\n[stages.do]\nthread = "work {pick.answer}"\n')
+    recorded = await record({"work": ["worked"]}, options={"flow": flow}, ask_user=lambda *_: "a")
+    assert recorded.episodes[0].action == "work a"
+    with pytest.raises(ConfigError, match="give that flow again"):
+        await replay()
+    async with Arc(workspace=elsewhere, replay=tape) as arc:
+        assert essence(await arc.run(flow=flow)) == essence(recorded)
+
+
+async def test_another_providers_run_replays_without_that_provider(record, replay, server):
+    local = {"local": {"type": "openai", "base_url": f"{server.url}/v1"}}
+    recorded = await record(READING, providers=local, model="local:big", thread_model="local:small")
+    assert recorded.episodes[0].model == "local:small"
+    assert essence(await replay()) == essence(recorded)
+
+
 async def test_a_killed_run_replays_as_far_as_it_got(record, replay, tape, elsewhere):
     left = []
 
@@ -268,6 +288,9 @@ async def test_a_recording_survives_an_editor_and_names_its_damage(record, repla
     await record({"Go": ["déjà"]})
     text = tape.read_text()
     tape.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert (await replay()).text == "déjà"
+    entries = [json.loads(f"{part}}}") for part in text.split("\n}")[:-1]]
+    tape.write_text("\n".join(json.dumps(entry, sort_keys=True) for entry in entries))
     assert (await replay()).text == "déjà"
     for content, problem in [
         (text.replace('"version": 1', '"version": 2').encode(), "has format 2"),

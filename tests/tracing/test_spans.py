@@ -137,13 +137,22 @@ async def test_every_span_is_closed_however_a_task_stops(make_arc, seen, how, st
     assert all(span.status.is_ok for span in seen.spans)
 
 
+async def test_a_flows_threads_lie_under_their_stage(make_arc, seen, tmp_path):
+    (tmp_path / "flow.toml").write_text('[stages.draft]\nthread = "work"\n')
+    await make_arc(SCRIPT, otel=seen.provider).run("Go", flow=tmp_path / "flow.toml")
+    [stage] = seen.under(*seen.named(TASK))
+    assert stage.name == "stage draft"
+    assert [span.name for span in seen.under(stage)] == ["execute_tool Thread", THREAD]
+
+
 async def test_a_workers_thread_is_traced_once_by_the_owner(make_arc, seen, installed, redis_url):
     ready = asyncio.Event()
     worker = make_arc(SCRIPT, store=redis_url).serve(grace=0, on_ready=lambda _: ready.set())
     serving = asyncio.create_task(worker)
     try:
         await ready.wait()
-        await make_arc(store=redis_url, workers=True).run("Go")
+        async with make_arc(store=redis_url, workers=True) as owner:
+            await owner.run("Go")
     finally:
         serving.cancel()
         with contextlib.suppress(asyncio.CancelledError):
