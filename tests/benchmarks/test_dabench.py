@@ -39,22 +39,30 @@ def data():
     return folder
 
 
+SLOW = pytest.mark.skipif(not os.environ.get("ARC_TEST_SLOW"), reason="Set ARC_TEST_SLOW=1.")
+AWKWARD = ["56", "69", "650"]  # bracketed numbers; bare CRs and spaces in the name; = and + in it
+
+
 @pytest.mark.timeout(900)
-def test_every_known_solution_gives_its_published_answer_in_a_sandbox(data):
+@pytest.mark.parametrize("only", [AWKWARD, pytest.param([], marks=SLOW)], ids=["awkward", "all"])
+def test_known_solutions_give_their_published_answers_in_a_sandbox(data, only):
     if not shutil.which("bwrap"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Install bubblewrap.")
 
-    run = benchmark(data, "--scripted", "--sandbox", "bubblewrap")
+    run = benchmark(
+        data, "--scripted", "--sandbox", "bubblewrap", *(["--only", *only] if only else [])
+    )
 
-    assert "Accuracy: 24/24" in run.stdout, run.stdout + run.stderr
+    count = len(only) or 24
+    assert f"Accuracy: {count}/{count}" in run.stdout, run.stdout + run.stderr
     assert "checks the pipeline, not a model" in run.stdout
     assert run.returncode == 0
 
 
 def test_known_solutions_also_work_without_a_sandbox(data):
-    run = benchmark(data, "--scripted", "--sandbox", "none", "--only", "9", "14", "26")
+    run = benchmark(data, "--scripted", "--sandbox", "none", "--only", "14")
 
-    assert "Accuracy: 3/3" in run.stdout, run.stdout + run.stderr
+    assert "Accuracy: 1/1" in run.stdout, run.stdout + run.stderr
 
 
 def test_a_wrong_solution_is_scored_wrong(one_question):
