@@ -8,10 +8,10 @@ from typing import Any
 
 from arc._core.errors import ConfigError
 from arc._core.text import did_you_mean
-from arc._flows.model import END, FAIL, Flow, Stage, Transition
+from arc._flows.model import END, FAIL, STORED_SCHEMA, Flow, Stage, Transition
 from arc._flows.outputs import FieldError, output_type
 from arc._flows.source import Place, Problem
-from arc._flows.templates import NAME, placeholders, unquotable
+from arc._flows.templates import NAME, placeholders, spaced, unquotable
 from arc._tools.tool import Tool
 
 _RESERVED = ("prompt", "item", "meta", END, FAIL)
@@ -84,6 +84,7 @@ class Checks:
         for place, template in templates_of(self.flow):
             for path in placeholders(template):
                 yield from self._placeholder(place, path)
+            yield from self._spaces(place, template)
         yield from self._paths()
 
     def _names(self) -> Iterator[Problem]:
@@ -169,6 +170,22 @@ class Checks:
         for value in (step.equals, step.not_equals) if choices else ():
             if value is not None:
                 yield from _unknown(at, "choice", str(value), choices)
+        is_ranked = step.above is not None or step.below is not None
+        if is_ranked and choices and not re.search(r"\d", "".join(choices)):
+            yield Problem(at, f"{step.when} is no number. Test it with `equals`.", step.when or "")
+        is_own_status = (owner, field) == (at[1], "status") and step.equals is not None
+        if is_own_status and "any" not in step.on and step.equals not in step.on:
+            stage = self.flow.stages[owner]
+            if "status" not in _fields(stage):
+                message = f'It is never taken. For a status, write on = "{step.equals}".'
+                yield Problem(at, message, step.when or "")
+
+    def _spaces(self, place: Place, template: str) -> Iterator[Problem]:
+        for path in spaced(template):
+            root, _, field = path.partition(".")
+            is_field = field and root in ("meta", *self.flow.stages)
+            if is_field or path in ("prompt", *self.flow.regions):
+                yield Problem(place, f"Write {{{path}}}, with no spaces and single braces.", path)
 
     def _placeholder(self, place: Place, path: str) -> Iterator[Problem]:
         flow, (root, *rest) = self.flow, path.split(".")
@@ -185,8 +202,9 @@ class Checks:
                 yield Problem(place, f"Say which value of the stage, as in {root}.text.", path)
             else:
                 yield from _unknown(place, f"value of {root}", rest[0], _values(flow.stages[root]))
+                yield from _inner_fields(place, flow.stages[root], rest)
             is_after = user in self._after[root] or (user == root and place[2] == "next")
-            if user and not is_after and self._targets_exist:
+            if user and not is_after and self._targets_exist and self._is_reachable(user):
                 yield Problem(place, f"The stage {root!r} never runs before this one.", path)
         elif rest and root not in ("meta", "item"):
             yield Problem(place, f"{{{root}}} is text, and has no fields.", path)
@@ -194,14 +212,17 @@ class Checks:
     def _paths(self) -> Iterator[Problem]:
         if not self._targets_exist:  # a misspelt target would make these misleading
             return
-        first = next(iter(self.flow.stages))
         for name in self.flow.stages:
-            if name != first and name not in self._after[first]:
+            if not self._is_reachable(name):
                 message = "The stage is unreachable. Name it in a `next`, or remove it."
                 yield Problem(("stages", name), message)
             elif not self._after[name] & {END, FAIL}:
                 message = f'No path leads from here to the end. Add a transition to "{END}".'
                 yield Problem(("stages", name), message)
+
+    def _is_reachable(self, name: str) -> bool:
+        first = next(iter(self.flow.stages))
+        return name == first or name in self._after[first]
 
     @cached_property
     def _targets_exist(self) -> bool:
@@ -224,12 +245,36 @@ def _values(stage: Stage) -> list[str]:
     names = ["text", "status", "error", "visits"]
     if stage.for_each is not None:
         return [*names, "items", "all_items", "failed"]
+    fields = [] if stage.output is None else ["output", *_fields(stage)]
+    return [*names, *fields, *["answer"] * bool(stage.ask)]
+
+
+def _fields(stage: Stage) -> list[str]:
+    if isinstance(stage.output, dict) and STORED_SCHEMA not in stage.output:
+        return list(stage.output)
     try:
         model = output_type(stage.output)
     except FieldError:
-        return [*names, "output", *(stage.output if isinstance(stage.output, dict) else ())]
-    fields = ["output", *model.model_json_schema().get("properties", ())] if model else []
-    return [*names, *fields, *["answer"] * bool(stage.ask)]
+        return []
+    return list(model.model_json_schema().get("properties", ())) if model else []
+
+
+def _inner_fields(place: Place, stage: Stage, keys: list[str]) -> Iterator[Problem]:
+    """Follows a path into the stage's output, as far as its table states the fields."""
+    stated = stage.output
+    if stage.for_each is not None or not isinstance(stated, dict) or STORED_SCHEMA in stated:
+        return
+    if keys[0] not in stated:
+        keys = keys[1:] if keys[0] == "output" else []
+    for key in keys:
+        if isinstance(stated, dict):
+            yield from _unknown(place, "field", key, stated)
+            stated = stated.get(key)
+        elif isinstance(stated, list) and len(stated) == 1:
+            if not key.isdecimal():
+                yield Problem(place, f"Say which entry of the list, as in 0.{key}.", key)
+                return
+            stated = stated[0]
 
 
 def _choices(stage: Stage, field: str) -> list[str]:

@@ -67,8 +67,9 @@ class State:
 
 def _passes(value: Any, test: str, wanted: Any) -> bool:
     if test not in _COMPARISONS:
-        # Answers and `--meta` give text, which should still equal the number that it spells.
-        same = value == wanted or (isinstance(value, str) and value.strip() == as_text(wanted))
+        # Text equals the number that it spells: answers and `--meta` give nothing else.
+        has_text = isinstance(value, str) or isinstance(wanted, str)
+        same = value == wanted or (has_text and as_text(value).strip() == as_text(wanted))
         return bool(same) == (test == "equals")
     try:
         size = len(value) if isinstance(value, list | dict) else float(value)

@@ -11,6 +11,7 @@ NAME = r"[^\W\d][\w-]*"
 _PATH = rf"{NAME}(?:\.[\w-]+)*"
 # Doubled braces are literal ones, and `${HOME}` belongs to the shell.
 _PLACEHOLDER = re.compile(rf"\{{(\{{{_PATH}\}})\}}|(?<!\$)\{{({_PATH})\}}")
+_SPACED = re.compile(rf"\{{(?: +({_PATH}) *|({_PATH}) +)\}}")
 _SHELL_MARK = re.compile(r"\\.|\$'|\$\{|\$\[|\(\(|\[\[|<<<?|(?<![^\s;&|()])#|['\"`\n]", re.DOTALL)
 
 Values = Mapping[str, Any]
@@ -18,6 +19,11 @@ Values = Mapping[str, Any]
 
 def placeholders(template: str) -> list[str]:
     return [match[2] for match in _PLACEHOLDER.finditer(template) if match[2]]
+
+
+def spaced(template: str) -> list[str]:
+    """What would be placeholders, but for spaces inside the braces."""
+    return [match[1] or match[2] for match in _SPACED.finditer(template)]
 
 
 def look_up(path: str, values: Values) -> Any:

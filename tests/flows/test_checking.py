@@ -162,3 +162,29 @@ def test_no_accepted_command_lets_a_value_run(tmp_path):
         subprocess.run(command, cwd=tmp_path, capture_output=True, input=b"")
         assert not (tmp_path / "made").exists(), template
     assert len(accepted) > 100
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ('ask = "{ a.text }"', "Write {a.text}, with no spaces"),
+        ('ask = "{{ prompt }}"', "Write {prompt}, with no spaces"),
+        ('ask = "{a.lines.0.sk}"', "Unknown field 'sk'. Did you mean 'sku'?"),
+        ('ask = "{a.output.lines.sku}"', "Say which entry of the list"),
+        ('ask = "?", next = { when = "a.verdict", below = 3, to = "end" }', "is no number"),
+        ('ask = "?", next = { when = "b.status", equals = "failed", to = "end" }', 'on = "failed"'),
+        ('ask = "{a.lines.0.sku}", next = "end" }\nstages.c = { ask = "{a.text}"', "unreachable"),
+    ],
+)
+async def test_a_slip_that_would_pass_in_silence_is_named_once(make_arc, flow, mistake, words):
+    steps = flow(f"""
+        stages.a.thread = "go"
+        stages.a.output = {{ verdict = ["good", "bad"], lines = [{{ sku = "string" }}] }}
+        stages.b = {{ {mistake} }}
+    """)
+
+    with pytest.raises(ConfigError) as refusal:
+        await make_arc().check_flow(steps)
+
+    _, line = str(refusal.value).splitlines()
+    assert words in line
