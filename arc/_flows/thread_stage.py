@@ -46,7 +46,7 @@ class _StageDispatcher(Dispatcher):
         for assignment in await self._with_checked_paths(assignments):
             expected = self._files.keys() & assignment.expect_files
             assignment.inherited = {path: self._files[path] for path in expected}
-            self._pool.add(assignment)
+        await self._pool.add_many(assignments)
         shared = template.model_dump(include={"id", "task_id", "action"})
         ids = [assignment.id for assignment in assignments]
         self._pool.add_batch(Batch(**shared, scope=task.scope, items=items, episode_ids=ids))
