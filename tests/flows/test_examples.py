@@ -10,6 +10,7 @@ import sys
 from collections import Counter
 from datetime import date
 from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 from anthropic import AsyncAnthropic
@@ -20,6 +21,13 @@ from arc.testing import call
 
 EXAMPLES = Path(__file__).parents[2] / "examples/flows"
 INVOICE_STAGES = ["extract", "check", "redo", "check", "sign_off", "write"]
+# A new process is costly, so it also shows that nothing of flows loads until one is used.
+MAIN = """
+import runpy, sys, arc._cli, arc._orchestration.task
+arc.Arc()
+assert not [name for name in sys.modules if name.startswith(("arc._flows", "jsonschema"))]
+runpy.run_module("arc", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -60,7 +68,7 @@ def check_spreadsheet(workspace):
 
 def start_cli(server, workspace, *arguments):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    command = [sys.executable, "-m", "arc", *arguments]
+    command = [sys.executable, "-c", MAIN, *arguments]
     return subprocess.Popen(command, cwd=workspace, env=os.environ | server.env, text=True, **pipes)
 
 
@@ -143,7 +151,7 @@ async def test_the_invoice_flow_cut_at_any_commit_repeats_nothing(
             ask_user=lambda question, options: asked.append(question) or "yes",
         )
 
-    cut_in, asked, sheet = set(), [], workspace / "outputs/invoices.xlsx"
+    cut_in, contents, asked, sheet = set(), set(), [], workspace / "outputs/invoices.xlsx"
     whole = cuttable(lambda: sheet.exists() and sheet.read_bytes())
     async with AsyncAnthropic(api_key="scripted-key", base_url=server.url) as client:
         async with arc_on(whole) as arc:
@@ -168,5 +176,8 @@ async def test_the_invoice_flow_cut_at_any_commit_repeats_nothing(
             assert not ended & {(e.name, e.number) for e in events if e.type == "stage_start"}
             assert not finished & {request.prompt for request in server.requests[requests:]}
             assert not (answered and asked[questions:])
-            check_spreadsheet(workspace)
+            with ZipFile(sheet) as book:  # quicker than loading it each time
+                contents.add(tuple(e.CRC for e in book.infolist() if e.filename.startswith("xl/")))
+    check_spreadsheet(workspace)
+    assert len(contents) == 1
     assert cut_in >= {"extract", "redo", "sign_off"}

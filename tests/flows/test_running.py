@@ -3,8 +3,6 @@
 import asyncio
 import json
 import shutil
-import subprocess
-import sys
 from typing import Any
 
 import pytest
@@ -308,14 +306,6 @@ async def test_a_sandboxed_stage_replaces_what_an_earlier_one_delivered(make_arc
     assert (workspace / "outputs/n").read_text() == "1\n2\n3\n"
 
 
-def test_nothing_of_flows_loads_until_one_is_used(tmp_path):
-    code = (
-        "import sys, arc._cli, arc._orchestration.task; arc.Arc();"
-        "assert not [m for m in sys.modules if m.startswith(('arc._flows', 'jsonschema'))]"
-    )
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == 0
-
-
 async def test_a_stages_threads_run_on_a_worker(redis_url, make_arc, server, flow):
     server.script = {"": ["{}", '{"due": "2026-03-01"}']}
     steps = flow("""
@@ -340,3 +330,18 @@ async def test_a_stages_threads_run_on_a_worker(redis_url, make_arc, server, flo
     assert result.output[0]["output"] == {"due": "2026-03-01"}
     assert list(server.requests[0].tools) == ["Read"]
     assert "Terse." in server.requests[0].text
+
+
+async def test_text_equals_the_value_that_it_spells_on_either_side(make_arc, flow):
+    steps = flow("""
+        stages.a.tool = "echo"
+        stages.a.arguments.value = "x"
+        stages.a.next = [
+            { when = "meta.ok", not_equals = "true", to = "fail" },
+            { when = "meta.n", equals = 7, to = "end" },
+        ]
+    """)
+
+    result = await make_arc(thread_tools=[echo]).run(flow=steps, metadata={"ok": True, "n": "7"})
+
+    assert result.status == "completed"

@@ -1,6 +1,10 @@
+import asyncio
+
 import pytest
+from typer.testing import CliRunner
 
 from arc import Arc, ConfigError, Rule, ToolGroup, tool
+from arc._cli import app
 from arc.testing import call
 
 SCRIPT = {"go": [call("Thread", action="work"), "done"], "work": ["ok"]}
@@ -125,3 +129,18 @@ async def test_a_group_can_come_from_the_settings_file(make_arc, workspace):
 def test_a_wrong_group_fails_at_startup(workspace, given, message):
     with pytest.raises(ConfigError, match=message):
         Arc(workspace=workspace, tool_groups=given)
+
+
+def test_show_lists_an_episodes_groups(server, workspace):
+    async def run():
+        api = {"api_key": "scripted-key", "base_url": server.url}
+        async with Arc(workspace=workspace, tool_groups=groups(), **api) as arc:
+            return await arc.run("go")
+
+    (workspace / "shop.db").touch()
+    server.script = SCRIPT
+    [episode] = asyncio.run(run()).episodes
+
+    shown = CliRunner().invoke(app, ["show", episode.id, "--workspace", str(workspace)])
+
+    assert "Groups   sql (file:shop.db)" in shown.stdout
