@@ -85,7 +85,7 @@ def arc_script(count: int):
 
 async def with_arc(documents: dict[str, str], workspace: Path) -> Way:
     with ScriptedServer(arc_script(len(documents))) as server:
-        settings = {"api_key": KEY, "base_url": server.url, "index": "text"}
+        settings = {"api_key": KEY, "base_url": server.url, "index": "text", "instructions": False}
         async with Arc(workspace=workspace, **settings) as arc:
             result = await arc.run(PROMPT)
     read = {path for episode in result.episodes for path in episode.files_read}

@@ -63,7 +63,9 @@ def fingerprint(episode: Episode) -> str:
 def open_arc(folder: Path, url: str) -> Arc:
     plain = {"sandbox": "none", "index": "text", "policy": "rules", "permissions": "allow"}
     model = {"api_key": "scripted-key", "base_url": url}
-    return Arc(workspace=folder, store=".arc", thread_tools=[pay], **plain, **model)
+    return Arc(
+        workspace=folder, store=".arc", thread_tools=[pay], instructions=False, **plain, **model
+    )
 
 
 async def work(folder: Path, url: str, pipe: int) -> None:

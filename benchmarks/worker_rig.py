@@ -14,7 +14,7 @@ import redis
 from arc import Arc
 from arc.testing import ScriptedServer
 
-SETTINGS = {"sandbox": "none", "index": "text", "policy": "rules"}
+SETTINGS = {"sandbox": "none", "index": "text", "policy": "rules", "instructions": "false"}
 
 
 class Rig(contextlib.AbstractContextManager["Rig"]):

@@ -50,6 +50,7 @@ if __name__ == "__main__":
             api_key="scripted",
             base_url=server.url,
             workspace=folder,
+            instructions=False,
             store="memory",
             index="text",
             policy="rules",

@@ -3,6 +3,7 @@
 python examples/instruction_files.py
 """
 
+import os
 import tempfile
 from pathlib import Path
 
@@ -17,8 +18,13 @@ SCRIPT = {
 
 if __name__ == "__main__":
     with ScriptedServer(SCRIPT) as model, tempfile.TemporaryDirectory() as folder:
-        Path(folder, "ledger").mkdir()
-        for name, text in {**RULES, "ledger/may.csv": "amount\n1250\n"}.items():
+        os.environ["XDG_CONFIG_HOME"] = f"{folder}/config"  # leaves your real file out of this
+        for name, text in {
+            **RULES,
+            "config/arc/AGENTS.md": "",
+            "ledger/may.csv": "amount\n1250\n",
+        }.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_text(text)
         arc = Arc(
             api_key="scripted",

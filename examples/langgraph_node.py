@@ -31,6 +31,7 @@ if __name__ == "__main__":
             api_key="scripted",
             base_url=model.url,
             workspace=folder,
+            instructions=False,
             index="text",
             policy="rules",
             thread_tools=[refund],

@@ -38,6 +38,7 @@ def main() -> None:
             api_key="scripted",
             base_url=model.url,
             workspace=folder,
+            instructions=False,
             index="text",
             policy="rules",
             mcp_servers={"stock": stock},

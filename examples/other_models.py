@@ -22,6 +22,7 @@ def main() -> None:
         Path(folder, "door.txt").write_text("The door code is 4821.\n")
         arc = Arc(
             workspace=folder,
+            instructions=False,
             api_key="scripted-key",
             base_url=claude.url,
             providers={"local": {"type": "openai", "base_url": f"{local.url}/v1"}},

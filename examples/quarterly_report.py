@@ -90,7 +90,9 @@ def main() -> int:
     print("Scripted model: set ANTHROPIC_API_KEY to use a real one.")
     with ScriptedServer(scripted_model) as server:
         scripted = {"api_key": "scripted-key", "base_url": server.url, "permissions": "allow"}
-        return asyncio.run(write_report(folder, **scripted, policy="rules", index="text"))
+        return asyncio.run(
+            write_report(folder, **scripted, policy="rules", index="text", instructions=False)
+        )
 
 
 if __name__ == "__main__":

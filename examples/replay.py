@@ -14,7 +14,13 @@ SCRIPT = {
 with tempfile.TemporaryDirectory() as here, tempfile.TemporaryDirectory() as elsewhere:
     recording = Path(here, "greeting.json")
     with ScriptedServer(SCRIPT) as server:
-        arc = Arc(workspace=here, record=recording, api_key="scripted", base_url=server.url)
+        arc = Arc(
+            workspace=here,
+            record=recording,
+            instructions=False,
+            api_key="scripted",
+            base_url=server.url,
+        )
         result = arc.run_sync("Greet the team")
     print("recorded:", result.text, result.episodes[0].id, result.artifacts[0].path)
 

@@ -18,7 +18,9 @@ exporter, provider = InMemorySpanExporter(), TracerProvider()
 provider.add_span_processor(SimpleSpanProcessor(exporter))
 
 with tempfile.TemporaryDirectory() as folder, ScriptedServer(SCRIPT) as server:
-    arc = Arc(workspace=folder, otel=provider, api_key="scripted", base_url=server.url)
+    arc = Arc(
+        workspace=folder, otel=provider, instructions=False, api_key="scripted", base_url=server.url
+    )
     with provider.get_tracer("shop").start_as_current_span("handle request"):
         arc.run_sync("Any tables?")
 

@@ -54,38 +54,35 @@ class Instructions:
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._opening: asyncio.Task[Opening] | None = None
+        self._opening: asyncio.Task[Found] | None = None
+        self._restored: Opening | None = None
         self._nested: dict[str, Found] = {}
 
-    async def opening(self) -> Opening:
+    async def opening(self, episode_id: str | None, occasion: str = "instructions") -> Opening:
         if self._opening is None:
             self._opening = asyncio.create_task(asyncio.to_thread(self._read_opening))
-        return await asyncio.shield(self._opening)
+        found = await asyncio.shield(self._opening)
+        text = self._services.tape.text(episode_id, occasion, found.text)
+        return Opening(section(_TAG, text), found.warnings)
 
     async def news_for(self, earlier: Sequence[Message]) -> Opening:
-        """The opening, unless these messages hold it as it is now."""
-        opening = await self.opening()
-        texts = (
-            t.removeprefix("<arc-notice>").removesuffix("</arc-notice>") for t in _texts(earlier)
-        )
-        held = [text for text in texts if text.startswith(f"<{_TAG}>")]
-        blocks = opening.blocks or (section(_TAG, _WITHDRAWN) if held else [])
-        if held and _MASK_SUFFIX.sub("", held[-1]) == _MASK_SUFFIX.sub("", blocks[0]["text"]):
-            blocks = []
-        return Opening(blocks, opening.warnings)
+        return _unless_held(await self.opening(None), earlier)
 
     async def restore(self, session: Conversation) -> None:
         """A compaction keeps only the current task's first message, which may lack them."""
         transcript = session.transcript
-        if transcript.turn.compacted_at is not None and (
-            blocks := (await self.news_for(transcript.messages)).blocks
-        ):
+        if transcript.turn.compacted_at is None:
+            return
+        self._restored = self._restored or await self.opening(None, "restored instructions")
+        if blocks := _unless_held(self._restored, transcript.messages).blocks:
             session.record("user", notice="instructions", content=[notice_block(blocks[0]["text"])])
 
     async def add_nested(self, thread: Conversation) -> None:
         folders = _folders_above(thread.transcript.turn.evidence.read)
         if unknown := [folder for folder in folders if folder not in self._nested]:
-            self._nested = await asyncio.to_thread(self._read_nested, unknown) | self._nested
+            for folder, live in (await asyncio.to_thread(self._read_nested, unknown)).items():
+                if folder not in self._nested:  # another thread may have been quicker
+                    self._nested[folder] = self._taped(folder, live)
         found = [self._nested[folder] for folder in folders]
         known = thread.transcript.turn.evidence.warnings
         if warnings := [w for each in found for w in each.warnings if w not in known]:
@@ -107,14 +104,21 @@ class Instructions:
                 text = f"{heading.removeprefix('<arc-notice>')}\n{section(_TAG, body)[0]['text']}"
                 thread.record("user", notice="instructions", content=[notice_block(text)])
 
-    def _read_opening(self) -> Opening:
+    def _taped(self, folder: str, live: Found) -> Found:
+        taped = self._services.tape.text(
+            None, f"instructions in {folder}", f"{live.name}\n{live.text}"
+        )
+        name, _, text = taped.partition("\n")
+        return Found(name, text, live.warnings)
+
+    def _read_opening(self) -> Found:
         own, project = self._first(_global_files(), inside=False), self._in_folder("", _SPELLINGS)
         parts = [
             f"{source} {each.name}:\n\n{each.text}"
             for source, each in (("From the user's own", own), ("From this project's", project))
             if each.text
         ]
-        return Opening(section(_TAG, "\n\n".join(parts)), own.warnings + project.warnings)
+        return Found(text="\n\n".join(parts), warnings=own.warnings + project.warnings)
 
     def _read_nested(self, folders: Sequence[str]) -> dict[str, Found]:
         return {folder: self._in_folder(folder, _NAMES) for folder in folders}
@@ -152,6 +156,16 @@ class Instructions:
         with open_regular(path, name) as file:
             text = next(text_chunks(file, name, self._services.settings.encodings))
         return self._services.masker.mask(well_formed(text)).strip()
+
+
+def _unless_held(opening: Opening, earlier: Sequence[Message]) -> Opening:
+    """The opening, unless these messages hold it as it is now."""
+    texts = (t.removeprefix("<arc-notice>").removesuffix("</arc-notice>") for t in _texts(earlier))
+    held = [text for text in texts if text.startswith(f"<{_TAG}>")]
+    blocks = opening.blocks or (section(_TAG, _WITHDRAWN) if held else [])
+    if held and _MASK_SUFFIX.sub("", held[-1]) == _MASK_SUFFIX.sub("", blocks[0]["text"]):
+        blocks = []
+    return Opening(blocks, opening.warnings)
 
 
 def _global_files() -> Iterator[Path]:

@@ -145,7 +145,7 @@ class Thread:
         listing = tape.text(episode_id, "listing", await self.siblings.listing())
         environment = tape.text(episode_id, "environment", "\n".join(context.environment))
         shared = [
-            *((await files.opening()).blocks if files else []),
+            *((await files.opening(episode_id)).blocks if files else []),
             *briefing.section("user_request", clip(self.running.task.prompt, _REQUEST_CHARS)),
             *briefing.section("workspace", listing),
             *briefing.section("environment", environment),

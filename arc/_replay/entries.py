@@ -48,7 +48,7 @@ class ModelFacts(BaseModel):
 
 
 class Input(BaseModel):
-    """The clock, a listing, environment lines, recalled notes, an answer or a denial."""
+    """The clock, a listing, environment lines, instructions, notes, an answer or a denial."""
 
     type: Literal["input"] = "input"
     conversation: str

@@ -13,7 +13,7 @@ _SHAPING = {
     *("model", "thread_model", "system_prompt", "compressor", "compact_at", "builtin_tools"),
     *("max_turns", "max_threads", "max_items", "max_repeats", "max_invalid_calls"),
     *("max_questions", "max_tokens", "max_tool_output", "thread_max_steps", "encodings"),
-    *("recall_tokens", "enabled_skills"),
+    *("recall_tokens", "enabled_skills", "instructions"),
 }
 _OFFLINE = {
     "store": "memory://",

@@ -153,6 +153,26 @@ async def test_history_notes_and_answers_come_from_the_recording(make_arc, recor
     assert essence(await replay()) == essence(recorded)
 
 
+@pytest.mark.parametrize(("rule", "is_on"), [("Be brief.", True), ("", True), ("Be brief.", False)])
+async def test_instruction_files_come_from_the_recording(
+    record, replay, tape, tmp_path, workspace, elsewhere, monkeypatch, rule, is_on
+):
+    def furnish(folder, rule):
+        monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / f"config of {folder.name}"))
+        for place in (tmp_path / f"config of {folder.name}" / "arc", folder, folder / "sub"):
+            place.mkdir(parents=True, exist_ok=True)
+            (place / "AGENTS.md").write_text(rule)
+        (folder / "sub" / "a.txt").write_text("same")
+
+    monkeypatch.delenv("ARC_INSTRUCTIONS")
+    furnish(workspace, rule)
+    await record({**ONE, "work": [call("Read", path="sub/a.txt"), "read"]}, instructions=is_on)
+    assert ("Be brief." in tape.read_text()) == (is_on and bool(rule))
+    furnish(elsewhere, "Rhyme.")
+    result = await replay()
+    assert (result.error, result.text, result.warnings) == (None, "done", [])
+
+
 async def test_compaction_summaries_searches_and_failures_are_replayed(record, replay, tape):
     def bulk(n: int) -> str:
         """Give much text."""

@@ -16,6 +16,7 @@ async def contestant(url, plan, read_page, folder, settings):
     }
     # The tool is not declared read-only, so the journal is flushed before each call too.
     given = {"workspace": folder, "api_key": KEY, "base_url": url, "thread_tools": [read_page]}
+    given["instructions"] = False  # or the figures would depend on the user's own file
     async with Arc(**(given | limits | settings)) as arc:
 
         async def run():
