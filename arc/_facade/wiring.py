@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from arc._core.errors import ConfigError
@@ -44,22 +45,23 @@ if TYPE_CHECKING:
     from arc._workers.worker import Worker
 
 
-def _masker_and_servers(settings: Settings) -> "tuple[Masker, Servers | None]":
+def _masker_and_servers(settings: Settings) -> "tuple[Masker, Servers | None, list[Path]]":
     if not settings.mcp_servers:
-        return Masker.for_settings(settings), None
-    from arc._mcp.config import configured_servers
+        return Masker.for_settings(settings), None, []
+    from arc._mcp.config import configured_servers, files_that_start
     from arc._mcp.servers import Servers
 
     servers = configured_servers(settings)
     masker = Masker.for_settings(settings, [pair for each in servers for pair in each.variables()])
-    return masker, Servers(servers, masker.mask) if servers else None
+    files = files_that_start(servers, settings)
+    return masker, Servers(servers, masker.mask) if servers else None, files
 
 
 class Parts:
     """Making them checks the settings, but opens no connection, and no file but a recording."""
 
     def __init__(self, settings: Settings) -> None:
-        self.masker, self.mcp = _masker_and_servers(settings)
+        self.masker, self.mcp, self._mcp_files = _masker_and_servers(settings)
         self.models = Gateway(settings)  # first, as a recording may name providers unknown here
         self.deck: Deck | None = None
         if settings.record or settings.replay:
@@ -72,7 +74,9 @@ class Parts:
         self.store = open_store(settings.store, settings.workspace, settings.sync_writes)
         self.index = open_index(self.store, settings.index, settings.embedder)
         store_folder = self.store.folder if isinstance(self.store, SQLiteStore) else None
-        self._workspace = Workspace(settings.workspace, settings.output_dir, store_folder)
+        self._workspace = Workspace(
+            settings.workspace, settings.output_dir, store_folder, self._mcp_files
+        )
         self._overflow = Overflow()
         self.undo_copies = UndoCopies(undo_folder(self.store, self._workspace), self._workspace)
         self.writer = Writer(self.undo_copies)
@@ -177,7 +181,7 @@ class Parts:
         self.memory(scope)
         parts = copy.copy(self)
         parts.settings, parts.models = settings, self.models.with_settings(settings)
-        parts._workspace = Workspace(settings.workspace, settings.output_dir, None)
+        parts._workspace = Workspace(settings.workspace, settings.output_dir, None, self._mcp_files)
         parts.toolset = parts._make_toolset()
         return await parts.services(scope)
 

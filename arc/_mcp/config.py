@@ -18,6 +18,7 @@ from arc._tools.tool import describe_problems
 
 _MAX_FILE_BYTES = 10_000_000
 _LABEL_CHARS = 30
+_SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".sh", ".rb", ".php", ".jar")
 _VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^}]*))?\}")
 _CARRIES_A_SECRET = re.compile(r"auth|cookie|key|token|secret|passw|credential|(?:^|_)pat$", re.I)
 
@@ -80,6 +81,17 @@ def configured_servers(settings: Settings) -> list[Server]:
             )
         servers[server.prefix.lower()] = server
     return list(servers.values())
+
+
+def files_that_start(servers: list[Server], settings: Settings) -> list[Path]:
+    """Whoever writes one of these chooses what the next run starts."""
+    given = settings.mcp_servers
+    is_file = isinstance(given, str | os.PathLike)
+    files = [settings.workspace / Path(given).expanduser()] if is_file else []
+    for server in servers:
+        files += [server.cwd / server.command] if os.sep in server.command else []
+        files += [server.cwd / each for each in server.args if each.endswith(_SCRIPTS)]
+    return files
 
 
 def _from_file(path: Path, settings: Settings) -> Any:

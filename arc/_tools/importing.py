@@ -3,11 +3,16 @@
 import importlib
 import operator
 import sys
-from importlib.machinery import PathFinder
+from collections.abc import Iterable
+from importlib.machinery import PathFinder, all_suffixes
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from arc._core.errors import ConfigError
+
+# Where the modules lie that settings have loaded. Like `sys.modules`, it is the process's.
+_loaded: set[str] = set()
 
 
 def imported(value: Any, setting: str, workspace: Path) -> Any:
@@ -21,6 +26,7 @@ def imported(value: Any, setting: str, workspace: Path) -> Any:
         sys.path.append(str(workspace))  # last, so that no file there shadows a package
     importlib.invalidate_caches()
     package = module_name.partition(".")[0]
+    before = set(sys.modules)
     try:
         found = operator.attrgetter(name)(importlib.import_module(module_name))
     except Exception as error:
@@ -30,7 +36,31 @@ def imported(value: Any, setting: str, workspace: Path) -> Any:
             f"packages: {type(error).__name__}: {error}"
         ) from None
     _refuse_shadowed(package, setting, workspace)
+    _remember([*accumulate(module_name.split("."), "{}.{}".format), *set(sys.modules) - before])
     return found
+
+
+def is_loaded_code(path: Path) -> bool:
+    """Whether Python would read this file for a module that a setting has loaded."""
+    return path.name.casefold().endswith(tuple(all_suffixes())) and _module_place(path) in _loaded
+
+
+def _remember(names: Iterable[str]) -> None:
+    for name in names:
+        facts = getattr(sys.modules.get(name), "__dict__", {})
+        file = facts.get("__file__")
+        # A package with no __init__.py would run one that appeared.
+        files = [file] if file else [f"{each}/__init__.py" for each in facts.get("__path__", ())]
+        for path in map(Path, files):
+            places = path.parent.resolve() / path.name, path.resolve()
+            _loaded.update(map(_module_place, places))
+
+
+def _module_place(path: Path) -> str:
+    """The same for `a.py`, its cached and compiled forms, and `a/__init__.py`, which beats it."""
+    folder = path.parent.parent if path.parent.name.casefold() == "__pycache__" else path.parent
+    stem = path.name.partition(".")[0].casefold()
+    return str(folder if stem == "__init__" else folder / stem).casefold()
 
 
 def _refuse_shadowed(package: str, setting: str, workspace: Path) -> None:

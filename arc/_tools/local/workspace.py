@@ -3,13 +3,14 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
 
 from arc._core.errors import ToolError
 from arc._core.records import Artifact
 from arc._core.settings import CONFIG_FILE
+from arc._tools.importing import is_loaded_code
 from arc._tools.local.listing import render_listing
 from arc._tools.local.names import printable, unescaped
 
@@ -30,7 +31,14 @@ def sha256_of(path: str | os.PathLike[str]) -> str:
 class Workspace:
     """Every method may touch the disk, so call it from a worker thread."""
 
-    def __init__(self, root: Path, output_dir: Path, store_folder: Path | None) -> None:
+    def __init__(
+        self,
+        root: Path,
+        output_dir: Path,
+        store_folder: Path | None,
+        protected: Iterable[Path] = (),
+    ) -> None:
+        self._protected = tuple(protected)
         self.root = _real(root)
         self.output_dir = _real(self.root / output_dir)
         self.store_folder = _real(self.root / store_folder) if store_folder else None
@@ -56,6 +64,11 @@ class Workspace:
             raise ToolError(
                 f"{shown} is protected: tools cannot write {CONFIG_FILE} or into .git. "
                 "Report the change you wanted, so that the user can make it."
+            )
+        if write and self._is_run_by_settings(real):
+            raise ToolError(
+                f"{shown} is protected: Arc's settings load it, so it decides what the next run "
+                "starts. Report the change you wanted, so that the user can make it."
             )
         return real
 
@@ -131,6 +144,10 @@ class Workspace:
         # Either may itself be a link to something with an innocent name.
         targets = (_folded(_real(self.root / name)) for name in (CONFIG_FILE, ".git"))
         return _folded(path).startswith(tuple(targets))
+
+    def _is_run_by_settings(self, real: Path) -> bool:
+        files = (_folded(os.path.realpath(path)) for path in self._protected)
+        return is_loaded_code(real) or _folded(real) in files
 
     def _is_usable_file(self, entry: os.DirEntry[str]) -> bool:
         try:
