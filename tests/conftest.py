@@ -100,7 +100,14 @@ def workspace(tmp_path):
 
 
 @pytest.fixture
-async def make_arc(server, workspace):
+def _redis_outlives_the_arcs(request):
+    """Whatever the order of a test's arguments. Closing waits 30 s for a Redis that has gone."""
+    if "start_redis" in request.fixturenames:
+        request.getfixturevalue("start_redis")
+
+
+@pytest.fixture
+async def make_arc(server, workspace, _redis_outlives_the_arcs):
     """Makes Arcs that talk to the scripted server, and checks that it rejected nothing."""
     made = []
 

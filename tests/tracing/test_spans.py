@@ -151,7 +151,8 @@ async def test_a_workers_thread_is_traced_once_by_the_owner(make_arc, seen, inst
     serving = asyncio.create_task(worker)
     try:
         await ready.wait()
-        await make_arc(store=redis_url, workers=True).run("Go")
+        async with make_arc(store=redis_url, workers=True) as owner:
+            await owner.run("Go")
     finally:
         serving.cancel()
         with contextlib.suppress(asyncio.CancelledError):
