@@ -219,7 +219,9 @@ async def test_a_cancel_during_after_tool_keeps_the_evidence(make_arc):
         reached.set()
         await asyncio.Event().wait()
 
-    run = await make_arc(in_a_thread(call("touch")), hooks=after_tool, thread_tools=[touch]).start("go")
+    run = await make_arc(in_a_thread(call("touch")), hooks=after_tool, thread_tools=[touch]).start(
+        "go"
+    )
     await reached.wait()
     await run.cancel()
     result = await run.result()
