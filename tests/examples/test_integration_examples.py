@@ -20,7 +20,7 @@ PRINTED = {
 @pytest.mark.parametrize("name", PRINTED)
 def test_the_example_does_what_it_says(name, capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))  # an example changes it
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"), run_name="__main__")
 
     assert capsys.readouterr().out.splitlines() == PRINTED[name]

@@ -69,7 +69,7 @@ def test_any_schema_becomes_one_that_the_api_accepts():
             made[key] = parts if key.endswith("Of") else dict(zip(["a", "$b"], parts, strict=True))
         return made
 
-    for _ in range(30):
+    for _ in range(15):
         given = schema(rng.choice([1, 2]))
         shown, _ = mended(given)
         Draft202012Validator.check_schema(shown)

@@ -65,4 +65,5 @@ def test_a_run_imports_no_integration_that_it_does_not_use(server, workspace):
     )
 
     unused = {"mcp", "arc._mcp", "arc._facade.node", "arc._orchestration.instructions"}
+    unused |= {"arc._tracing", "arc._replay"}
     assert printed.startswith("done ") and unused.isdisjoint(printed.split())
