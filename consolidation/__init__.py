@@ -1,6 +1,7 @@
 """From a thread's report to an episode, a session memo and long-term memory, and back by recall."""
 
-from arc.consolidation._compress import ByModel, Compressor, by_template
+from arc._core.memory import Compressor
+from arc.consolidation._compress import ByModel, by_template
 from arc.consolidation._consolidator import ConsolidationReport
 from arc.consolidation._memory import Memory
 from arc.consolidation._policies.names import policy_named

@@ -7,7 +7,7 @@ A compressor gets the episode with its observed evidence, and the thread's maske
 import asyncio
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from pydantic_core import to_json
@@ -16,8 +16,6 @@ from arc._core.errors import ModelError, Suspended
 from arc._core.models import Message, Meter, ModelRequest, Models, text_block, text_of
 from arc._core.records import Episode
 from arc._core.text import clip, one_line
-
-Compressor = Callable[[Episode, Sequence[Message], Meter], Awaitable[str]]
 
 REPORT_CHARS = 8_000
 _LAST_OF_EACH = 3

@@ -1,10 +1,13 @@
 """What orchestration asks of memory, and what memory asks of a search index."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
+from arc._core.models import Message, Meter
 from arc._core.records import Episode, Hit, HitKind, LongTermMemory
+
+Compressor = Callable[[Episode, Sequence[Message], Meter], Awaitable[str]]
 
 
 class SearchIndex(Protocol):

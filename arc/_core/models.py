@@ -1,6 +1,6 @@
 """What the rest of Arc asks of a model. Content blocks have the Messages API's shape."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from arc._core.errors import Suspended
 from arc._core.usage import Charge, Quote, Reservation, Tokens
 
 Block = dict[str, Any]
-TIERS = ("fast", "medium", "strong")
+THINKING = ("thinking", "redacted_thinking")
 FALLING_BACK_TO = " or "  # joins several models into one name
 IMAGE_TOKENS = 5_400  # at most, since the API scales a larger image down
 
@@ -24,6 +24,18 @@ def text_block(text: str) -> Block:
 def notice_block(text: str) -> Block:
     """Arc's own voice, as the prompts describe it."""
     return text_block(f"<arc-notice>{text}</arc-notice>")
+
+
+def as_plain_text(role: str, blocks: Sequence[Block]) -> Iterator[str]:
+    """A message's text, calls and results, each labelled, for another model to read."""
+    for block in blocks:
+        if block["type"] == "text":
+            yield f"[{role}] {block['text']}"
+        elif block["type"] == "tool_use":
+            yield f"[call] {block['name']} {to_json(block['input']).decode()}"
+        elif block["type"] == "tool_result":
+            label = "error" if block.get("is_error") else "result"
+            yield f"[{label}] {text_of(block.get('content', ''))}"
 
 
 def text_of(content: str | Sequence[Block]) -> str:

@@ -23,12 +23,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from arc._core.evidence import Evidence
-from arc._core.models import Block, Message, notice_block, text_of
+from arc._core.models import THINKING, Block, Message, notice_block, text_of
 from arc._core.text import both_ends, derived_id
 
 Entry = dict[str, Any]
 _SAID_CHARS = 20_000
-_THINKING = ("thinking", "redacted_thinking")
 
 
 @dataclass
@@ -226,7 +225,7 @@ class Transcript:
 def without_thinking(messages: Iterable[Message]) -> list[Message]:
     """A thinking block is signed over all that precedes it, so it cannot survive a change."""
     kept = [
-        Message(message.role, [b for b in message.content if b["type"] not in _THINKING])
+        Message(message.role, [b for b in message.content if b["type"] not in THINKING])
         for message in messages
     ]
     return [message for message in kept if message.content]

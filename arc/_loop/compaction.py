@@ -1,14 +1,21 @@
 """Replacing the older part of a long history with a summary. The journal keeps all of it."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 
-from pydantic_core import to_json
-
 from arc._core.errors import ModelError
-from arc._core.models import IMAGE_TOKENS, Message, Meter, ModelRequest, Models, text_block, text_of
+from arc._core.models import (
+    IMAGE_TOKENS,
+    Message,
+    Meter,
+    ModelRequest,
+    Models,
+    as_plain_text,
+    text_block,
+    text_of,
+)
 from arc._core.text import both_ends
 from arc._loop.journal import Conversation
 
@@ -55,7 +62,9 @@ class Compactor:
         return bool(summary)
 
     async def _summarise(self, messages: Sequence[Message]) -> str:
-        parts = [part for message in messages for part in _flattened(message)]
+        parts = [
+            part for message in messages for part in as_plain_text(message.role, message.content)
+        ]
         room = min(_MATERIAL_CHARS, self.models.context_limit("fast") * _MATERIAL_CHARS_PER_TOKEN)
         material = "\n\n".join(_sharing(parts, room))
         request = ModelRequest(
@@ -90,17 +99,6 @@ def _tokens_in(message: Message) -> int:
     blocks = [*message.content, *(block for content in results for block in content)]
     images = [len(b["source"].get("data", "")) for b in blocks if b["type"] == "image"]
     return (len(message.encoded) - sum(images)) // _BYTES_PER_TOKEN + IMAGE_TOKENS * len(images)
-
-
-def _flattened(message: Message) -> Iterator[str]:
-    for block in message.content:
-        if block["type"] == "text":
-            yield f"[{message.role}] {block['text']}"
-        elif block["type"] == "tool_use":
-            yield f"[call] {block['name']} {to_json(block['input']).decode()}"
-        elif block["type"] == "tool_result":
-            label = "error" if block.get("is_error") else "result"
-            yield f"[{label}] {text_of(block.get('content', ''))}"
 
 
 def _sharing(parts: Sequence[str], room: int) -> list[str]:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from arc._core.models import Block, text_block
-from arc._models.repair import THINKING, is_server_result
+from arc._core.models import THINKING, Block, text_block
+from arc._models.repair import is_server_result
 
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 # The API refuses both: a marker past its limit of four, and the SDK's own parse of a text.

@@ -6,9 +6,8 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_json
 
 from arc._core.errors import ContextOverflowError, ModelError
-from arc._core.models import Block, Message, ModelRequest, text_block
+from arc._core.models import THINKING, Block, Message, ModelRequest, text_block
 from arc._models.failures import aside
-from arc._models.repair import THINKING
 
 MAX_BODY_BYTES = 32_000_000
 # From a marker, the API searches this many blocks, its own included, for a cached prefix.

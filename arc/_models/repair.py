@@ -8,10 +8,9 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from arc._core.models import Block, Message
+from arc._core.models import THINKING, Block, Message
 from arc._core.text import new_id, well_formed
 
-THINKING = ("thinking", "redacted_thinking")
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
 _ID_PREFIXES = {"tool_use": "toolu", "server_tool_use": "srvtoolu"}
 

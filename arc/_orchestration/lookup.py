@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field
-from pydantic_core import to_json
 
 from arc._core.errors import ToolError
-from arc._core.models import Block, text_of
+from arc._core.models import as_plain_text
 from arc._core.records import EpisodeTrace
 from arc._core.text import CHARS_PER_TOKEN
 from arc._orchestration import briefing
@@ -79,16 +78,4 @@ def _backwards(trace: EpisodeTrace) -> Iterator[str]:
         if isinstance(content, str):
             yield f"[{message['role']}] {content}"
         else:
-            yield from filter(None, (_render(message["role"], block) for block in content))
-
-
-def _render(role: str, block: Block) -> str:
-    match block["type"]:
-        case "text":
-            return f"[{role}] {block['text']}"
-        case "tool_use":
-            return f"[call] {block['name']} {to_json(block['input']).decode()}"
-        case "tool_result":
-            label = "error" if block.get("is_error") else "result"
-            return f"[{label}] {text_of(block.get('content', ''))}"
-    return ""
+            yield from as_plain_text(message["role"], content)

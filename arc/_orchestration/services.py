@@ -1,12 +1,12 @@
 """What a task works with. The facade supplies the concrete parts."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from arc._core.memory import Recollection
-from arc._core.models import Message, Meter, Models
-from arc._core.records import Episode, Task
+from arc._core.memory import Compressor, Recollection
+from arc._core.models import Models
+from arc._core.records import Task
 from arc._core.repository import Repository
 from arc._core.settings import Settings
 from arc._core.tape import LIVE, Tape
@@ -18,8 +18,6 @@ from arc._skills.library import SkillLibrary
 from arc._tools.local.workspace import Workspace
 from arc._tools.overflow import Overflow
 from arc._tools.secrets import Masker
-
-Compressor = Callable[[Episode, Sequence[Message], Meter], Awaitable[str]]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
+from arc._core.models import THINKING
 from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME, Question, Record
 from arc._core.transcript import Entry, Transcript
 from arc.consolidation._control.eraser import Eraser
@@ -21,7 +22,6 @@ _FREE = ("input", "output", "finish", "metadata", "caller")
 _BY_NAME = ("regions", "tool_groups", "output_schema")  # their keys are an author's, not ours
 _BY_PATH = ("hashes", "file_hashes", "inherited")
 _FLOW_WIRING = ("tool", "model", "tools", "skill", "regions", "append_to", "to", "on", "when")
-_THINKING = ("thinking", "redacted_thinking")
 
 
 def erased_record(record: R, eraser: Eraser) -> R:
@@ -64,7 +64,7 @@ def _move_cuts(entries: Sequence[Entry], unsigned: list[Entry]) -> None:
     for at, entry in enumerate(entries):
         if entry["type"] == "compacted":
             passed = sum(
-                m.role == "assistant" and any(b["type"] not in _THINKING for b in m.content)
+                m.role == "assistant" and any(b["type"] not in THINKING for b in m.content)
                 for m in before.messages[: entry["cut"]]
             )
             replies = [n for n, m in enumerate(after.messages) if m.role == "assistant"]
@@ -78,7 +78,7 @@ def _unsigned(holder: dict[str, Any]) -> dict[str, Any]:
         messages = map(_unsigned, holder["messages"])
         return {**holder, "messages": [message for message in messages if message["content"]]}
     if isinstance(blocks := holder.get("content"), list):
-        return {**holder, "content": [b for b in blocks if b.get("type") not in _THINKING]}
+        return {**holder, "content": [b for b in blocks if b.get("type") not in THINKING]}
     return holder
 
 
