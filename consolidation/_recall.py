@@ -38,7 +38,7 @@ _CLOSING = "</recalled_notes>"
 _WRAPPER_TAG = re.compile(r"<(?=[\s/]*recalled_notes)", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Note:
     kind: HitKind
     id: str
@@ -49,6 +49,7 @@ class _Note:
     task_id: str = ""
     file_hashes: Mapping[str, str] = field(default_factory=dict)
     warning: str = ""
+    checking: asyncio.Task[str] | None = None  # its files, once for all who share the search
 
     @cached_property
     def terms(self) -> frozenset[str]:
@@ -187,7 +188,8 @@ class Recall:
                 continue
             if not lines or room - len(note.header) <= _LEAST_CHARS:
                 continue
-            if warning := await self._staleness(note):
+            note.checking = note.checking or asyncio.create_task(self._staleness(note))
+            if warning := await asyncio.shield(note.checking):
                 note = replace(note, warning=warning)
             space = min(room - len(note.header) - 1, max(budget // 4, _NOTE_CHARS))
             # Indented, so that a note's text cannot pass for another note's header.

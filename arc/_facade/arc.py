@@ -260,7 +260,10 @@ class Arc:
     async def _attempt(
         self, request: TaskRequest, scope: str, control: Control, publish: Callable[[Event], None]
     ) -> RunResult:
-        services = await self._parts.services(scope)
+        # Commands that only read never import this. It loads while the sandbox is being tried.
+        services, runner = await asyncio.gather(
+            self._parts.services(scope), asyncio.to_thread(import_heavy, "arc._orchestration.task")
+        )
         consolidate: Callable[[], None] = self._parts.memory(scope).consolidator.wake
         if self.settings.workers:
             crew = await self._parts.crew()
@@ -269,8 +272,6 @@ class Arc:
             )
         else:
             consolidate()  # for what an earlier process left pending
-        # LangGraph takes a second to import, which commands that only read should not pay.
-        runner = await asyncio.to_thread(import_heavy, "arc._orchestration.task")
         deck = self._parts.deck
         run_task = partial(deck.run, runner.run_task) if deck else runner.run_task
         try:

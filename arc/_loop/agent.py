@@ -34,5 +34,5 @@ class Agent:
     # Ends the conversation, or suspends it, when it has no steps left.
     out_of_steps: Callable[[Conversation], None]
     last_call: str  # what the model is told near a limit
-    on_reply_begin: Callable[[], None] | None = None
+    on_reply_begin: Callable[[], None] = lambda: None
     before_step: Callable[[Conversation], Awaitable[None]] | None = None  # may add notices

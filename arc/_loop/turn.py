@@ -4,9 +4,9 @@ Where to go next is read off the transcript, so a resumed turn carries on wherev
 left off. That is why the graph has no checkpointer.
 """
 
-from typing import Literal, TypedDict
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
-from langgraph.graph import START, StateGraph
 from pydantic_core import to_json
 
 from arc._core.errors import ContextOverflowError, UnaffordablePrompt
@@ -14,13 +14,10 @@ from arc._core.events import StepEnd, StepStart
 from arc._core.models import ModelReply, ModelRequest
 from arc._core.transcript import Entry
 from arc._loop.agent import Agent
+from arc._loop.graph import TurnGraph
 
 MAX_CUT_OFFS = 3
 _GOES_ON = ("", "tool_use", "pause_turn")
-
-
-class _State(TypedDict):
-    agent: Agent
 
 
 async def take_turn(agent: Agent) -> Entry:
@@ -31,26 +28,37 @@ async def take_turn(agent: Agent) -> Entry:
     if transcript.turn.steps == 0 and setup != (transcript.system, transcript.tools):
         conversation.record("setup", system=agent.system, tools=agent.tools.definitions)
     async with agent.hooks.around_turn():
-        await _GRAPH.ainvoke({"agent": agent}, {"recursion_limit": 3 * agent.max_steps + 10})
+        if not _GRAPH.is_loaded and _next_step(agent) is _ask:
+            await _ask_while_the_graph_loads(agent)
+        await _GRAPH.run(agent)
     assert transcript.turn.ending is not None
     return transcript.turn.ending
 
 
-async def _work(state: _State) -> None:
-    """Ask and act until there is a final reply. One node, as a superstep costs more than a step."""
-    agent = state["agent"]
+async def _play_round(agent: Agent) -> None:
+    """Ask and act until there is a final reply, then accept it or send the model back."""
+    while step := _next_step(agent):
+        await step(agent)
+    await _conclude(agent)
+
+
+def _next_step(agent: Agent) -> Callable[[Agent], Awaitable[None]] | None:
     transcript = agent.conversation.transcript
-    while not transcript.turn.ending:
-        if transcript.open_calls:
-            await _act(agent)
-        elif transcript.turn.finish or transcript.turn.stop_reason not in _GOES_ON:
-            return
-        else:
-            await _ask(agent)
+    if transcript.turn.ending:
+        return None
+    if transcript.open_calls:
+        return _act
+    return None if transcript.turn.finish or transcript.turn.stop_reason not in _GOES_ON else _ask
 
 
-async def _after_concluding(state: _State) -> Literal["work", "__end__"]:
-    return "__end__" if state["agent"].conversation.transcript.turn.ending else "work"
+async def _ask_while_the_graph_loads(agent: Agent) -> None:
+    """A process is idle while its first reply streams in, so that is when to import."""
+
+    def begun() -> None:
+        _GRAPH.start_loading()
+        agent.on_reply_begin()
+
+    await _ask(replace(agent, on_reply_begin=begun))
 
 
 async def _ask(agent: Agent) -> None:
@@ -118,9 +126,7 @@ async def _act(agent: Agent) -> None:
         agent.guards.inspect(agent.conversation)
 
 
-async def _conclude(state: _State) -> None:
-    """End the turn, or send the model back."""
-    agent = state["agent"]
+async def _conclude(agent: Agent) -> None:
     conversation, turn = agent.conversation, agent.conversation.transcript.turn
     if turn.ending:
         return
@@ -155,12 +161,4 @@ def _warn_near_a_limit(agent: Agent, step: int) -> None:
         agent.conversation.notify("low_on_time", f"Your time is nearly up. {agent.last_call}")
 
 
-_GRAPH = (
-    StateGraph(_State)
-    .add_node("work", _work)
-    .add_node("conclude", _conclude)
-    .add_edge(START, "work")
-    .add_edge("work", "conclude")
-    .add_conditional_edges("conclude", _after_concluding)
-    .compile(checkpointer=False)
-)
+_GRAPH = TurnGraph(_play_round)

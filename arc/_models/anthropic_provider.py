@@ -101,14 +101,14 @@ class AnthropicProvider:
     async def close(self) -> None:
         await self._clients.close()
 
+    @collecting_less_often()
     def _build_client(self) -> "AsyncAnthropic":
         settings, endpoint = self._settings, self._endpoint
         try:
             self.check_credentials()
         except ConfigError as error:
             raise ModelError(str(error)) from None
-        with collecting_less_often():
-            import anthropic
+        import anthropic
 
         if settings.client is not None:
             copy: AsyncAnthropic = copy_of(settings.client, settings.stream_timeout)
@@ -165,19 +165,32 @@ async def _send_bytes(
     client: "AsyncAnthropic", body: bytes, receive: Callable[[object], None]
 ) -> None:
     """Skips the SDK's copying of the history and its typed events, which are most of its cost."""
-    from anthropic import AsyncStream
+    import anthropic
+    import httpx2
 
-    stream = await client.post(
+    is_large = len(body) > _CHUNK_BYTES
+    response = await client.post(
         _messages_url(client.base_url),
-        content=body if len(body) <= _CHUNK_BYTES else _chunks(body),
-        options={"headers": {"Content-Length": str(len(body))}},
-        cast_to=object,
+        content=_chunks(body) if is_large else body,
+        options={"headers": {"Content-Length": str(len(body))}} if is_large else {},
+        cast_to=httpx2.Response,
         stream=True,
-        stream_cls=AsyncStream[object],
     )
-    async with stream:
-        async for event in stream:
-            receive(event)
+    try:
+        async for event in anthropic.AsyncStream.raw_events(response):
+            if event.event == "error":
+                raise anthropic.APIStatusError("", response=response, body=_error_in(event.data))
+            if event.data and event.event not in (None, "ping"):
+                receive(event.json())
+    finally:
+        await response.aclose()
+
+
+def _error_in(data: str) -> object:
+    try:
+        return json.loads(data)
+    except ValueError:
+        return data
 
 
 @functools.lru_cache(maxsize=8)

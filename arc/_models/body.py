@@ -23,7 +23,9 @@ def request_body(request: ModelRequest, model: str) -> bytes:
     try:
         head = to_json(_head(request, model))
         parts = [
-            Message(m.role, _with_marker(m.content)).encoded if index in marked else m.encoded
+            to_json({"role": m.role, "content": _with_marker(m.content)})
+            if index in marked
+            else m.encoded
             for index, m in enumerate(messages)
         ]
     except PydanticSerializationError as error:

@@ -29,7 +29,7 @@ class Clients(Generic[Client]):
         if loop not in self._closers:
             self._closers[loop] = self._closing(loop)
             await anext(self._closers[loop])
-        return await asyncio.shield(building)
+        return building.result() if building.done() else await asyncio.shield(building)
 
     async def close(self) -> None:
         if closer := self._closers.get(asyncio.get_running_loop()):

@@ -9,7 +9,6 @@ from arc._models.catalogue import Catalogue
 from arc._models.failures import TransientError
 from arc._models.fallbacks import Route
 from arc._models.fold import Fold
-from arc._models.prices import priced
 from arc._models.provider import Provider
 from arc._models.registry import Registry, can_search
 from arc._models.relay import TextRelay
@@ -126,6 +125,5 @@ def _reply(fold: Fold, model: str, tab: Tab) -> ModelReply:
         raise TransientError(f"The reply from {model} did not fit the output schema")
     content, stop_reason = repaired(fold.content(), fold.stop_reason, tab.request.messages)
     refusal = (fold.refusal_category or "unspecified") if stop_reason == "refusal" else None
-    counted = priced(fold.usage, None)
-    size = counted.prompt_tokens + counted.output_tokens
+    size = tab.latest.prompt_tokens + tab.latest.output_tokens
     return ModelReply(content, stop_reason, model, tab.usage, size, refusal)

@@ -1,5 +1,6 @@
 """Turns whatever a model wrote into content that the API will take back."""
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from arc._core.models import THINKING, Block, Message
 from arc._core.text import new_id, well_formed
 
 CALL_ID = re.compile(r"[a-zA-Z0-9_-]+")
+_STRICT = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 _ID_PREFIXES = {"tool_use": "toolu", "server_tool_use": "srvtoolu"}
 
 
@@ -42,7 +44,7 @@ def repaired(
 def plain_json(value: Any) -> Any:
     """A copy without lone surrogates. Raises ValueError or TypeError if it cannot be JSON."""
     try:
-        return from_json(well_formed(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+        return from_json(well_formed(_STRICT.encode(value)))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -81,12 +83,11 @@ def _cleaned(block: Block) -> Block:
         return {**fields, "text": well_formed(fields["text"])}
     if block["type"] not in _ID_PREFIXES:
         return dict(plain_json(fields))
-    call: Block = plain_json({**fields, "name": fields.get("name") or "unnamed", "input": {}})
-    try:
-        arguments = plain_json(fields.get("input"))
-    except ValueError:
-        return call
-    return {**call, "input": arguments} if isinstance(arguments, dict) else call
+    call: Block = {**fields, "name": fields.get("name") or "unnamed"}
+    if isinstance(call.get("input"), dict):
+        with contextlib.suppress(ValueError):
+            return dict(plain_json(call))
+    return dict(plain_json({**call, "input": {}}))
 
 
 def _with_paired_server_tools(

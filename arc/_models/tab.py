@@ -18,6 +18,7 @@ class Tab:
     def __init__(self, request: ModelRequest, meter: Meter, catalogue: Catalogue) -> None:
         self.request = request
         self.usage = Tokens()
+        self.latest = self.usage  # what the last attempt reported
         self._meter = meter
         self._task = cast(TaskMeter, meter) if hasattr(meter, "reserve") else None
         self._catalogue = catalogue
@@ -51,7 +52,7 @@ class Tab:
     def _charge(
         self, choice: ModelChoice, fold: Fold, reservation: Reservation | None
     ) -> Charge | None:
-        tokens = priced(fold.usage, self._catalogue.prices.get(choice.model))
+        tokens = self.latest = priced(fold.usage, self._catalogue.prices.get(choice.model))
         if reservation is None:
             if not fold.usage:  # a server that reports none has not shown that it is free
                 tokens.cost_usd = None

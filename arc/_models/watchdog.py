@@ -12,7 +12,7 @@ _SLACK = 0.05  # of the limit, so that the timer is not moved for every event
 @contextlib.asynccontextmanager
 async def watchdog(seconds: float, problem: str) -> AsyncIterator[Callable[[], None]]:
     """Raises TransientError unless the function it gives is called at least every `seconds`."""
-    now, timeout = asyncio.get_running_loop().time, asyncio.timeout(seconds)
+    now, timeout = asyncio.get_running_loop().time, asyncio.timeout(seconds * (1 + _SLACK))
 
     def feed() -> None:
         due = now() + seconds

@@ -17,7 +17,6 @@ from arc._core.repository import Repository
 from arc._core.text import derived_id, new_id
 from arc._orchestration.attempt import Attempt, Director
 from arc._orchestration.control import Control
-from arc._orchestration.detached import detached
 from arc._orchestration.orchestrator import Orchestrator
 from arc._orchestration.pool import ThreadPool
 from arc._orchestration.request import TaskRequest
@@ -70,8 +69,7 @@ async def _attempt(
     if running.task.attempt == 0:
         await _abandon_earlier_turn(running)
         await director.begin(request.prompt or "", request.history)
-    with detached():
-        await Attempt(running, pool).run(director)
+    await Attempt(running, pool).run(director)
     return director.output
 
 

@@ -60,7 +60,7 @@ class Masker:
         # Bytes keep their offsets when lowered, and are the quickest thing to search.
         data = original = _encode(text)
         lowered = data.lower()
-        rules = [r for r in self._rules if r.trigger in (lowered if r.any_case else data)]
+        rules = [r for r in self._rules if (lowered if r.any_case else data).find(r.trigger) >= 0]
         # A mask can bare the edge of a neighbouring secret, so look again after a change.
         for _ in range(_MAX_PASSES):
             spans = [span for rule in rules for span in rule.find(data, lowered)]

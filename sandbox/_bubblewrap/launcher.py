@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from arc.sandbox._bubblewrap.layer import Mounts
@@ -41,7 +42,7 @@ class Launcher:
     has_overlay: bool
     has_size: bool  # whether this bwrap can limit a tmpfs
 
-    @property
+    @cached_property
     def project(self) -> str:
         taken = any(path.is_relative_to("/project") for path in self.python.paths)
         return "/workspace" if taken else "/project"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from arc._core.collector import collecting_less_often
 from arc._core.records import Hit, HitKind
 from arc._core.store import Store
 from arc._core.text import well_formed
@@ -107,6 +108,7 @@ class Index:
         return bool(await self._store.changes(scope, KINDS, revision - 1, 1))
 
 
+@collecting_less_often()
 def _load_ranker() -> "Ranker":
     from arc.stores._search.ranker import Ranker  # it imports numpy
 

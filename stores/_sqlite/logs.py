@@ -4,25 +4,37 @@ An entry's address is its log's number times 2**32 plus its position. A log is t
 the table, and an append has no index to update.
 """
 
+import json
 import time
+from collections.abc import Sequence
 from sqlite3 import Connection
+
+from arc._core.store import Append
 
 _SPAN = 2**32
 _IN_LOG = f"address < (number + 1) * {_SPAN} AND address >= number * {_SPAN}"
-_LAST_ADDRESS = (
-    f"SELECT (SELECT max(address) FROM entries WHERE {_IN_LOG}) "
-    "FROM logs WHERE scope = ? AND name = ?"
+_LAST_ADDRESSES = (
+    f"SELECT json_group_object(asked.key, (SELECT max(address) FROM entries WHERE {_IN_LOG})) "
+    "FROM json_each(?) asked CROSS JOIN logs WHERE scope = ? AND name = asked.value"
 )
+_ROWS_PER_INSERT = 64
 
 
-def append(db: Connection, scope: str, log: str, entry: bytes) -> None:
-    last = db.execute(_LAST_ADDRESS, (scope, log)).fetchone()
-    if last:
-        address = last[0] + 1
-    else:
-        created = db.execute("INSERT INTO logs (scope, name) VALUES (?, ?)", (scope, log))
-        address = (created.lastrowid or 0) * _SPAN
-    db.execute("INSERT INTO entries VALUES (?, ?)", (address, entry))
+def append(db: Connection, scope: str, appends: Sequence[Append]) -> None:
+    """In few statements: after each, this thread must win the GIL back from a busy event loop."""
+    names = list(dict.fromkeys(each.log for each in appends))
+    (found,) = db.execute(_LAST_ADDRESSES, (json.dumps(names), scope)).fetchone()
+    last = {names[int(place)]: address for place, address in json.loads(found).items()}
+    rows: list[int | bytes] = []
+    for each in appends:
+        if each.log not in last:
+            created = db.execute("INSERT INTO logs (scope, name) VALUES (?, ?)", (scope, each.log))
+            last[each.log] = (created.lastrowid or 0) * _SPAN - 1
+        last[each.log] += 1
+        rows += last[each.log], each.entry
+    for start in range(0, len(rows), 2 * _ROWS_PER_INSERT):
+        values = rows[start : start + 2 * _ROWS_PER_INSERT]
+        db.execute(f"INSERT INTO entries VALUES {','.join(['(?,?)'] * (len(values) // 2))}", values)
 
 
 def read(db: Connection, scope: str, log: str, start: int) -> list[bytes]:

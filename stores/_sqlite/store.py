@@ -120,10 +120,14 @@ def _commit(db: Connection, scope: str, writes: Sequence[Write], fence: Lease | 
         db.execute("BEGIN IMMEDIATE")
         if fence is not None and not leases.holds(db, fence):
             raise lease_lost(fence)
+        appends: list[Append] = []
         for write in writes:
+            if isinstance(write, DropLog | ExpireLog) and appends:
+                logs.append(db, scope, appends)
+                appends.clear()
             match write:
-                case Append(log, entry):
-                    logs.append(db, scope, log, entry)
+                case Append():
+                    appends.append(write)
                 case Put():
                     records.put(db, scope, write)
                 case Delete():
@@ -132,3 +136,5 @@ def _commit(db: Connection, scope: str, writes: Sequence[Write], fence: Lease | 
                     logs.drop(db, scope, log)
                 case ExpireLog(log, at):
                     logs.expire(db, scope, log, at)
+        if appends:
+            logs.append(db, scope, appends)
