@@ -3,7 +3,6 @@
 The names below are the public surface. Each loads on first use, so `import arc` is instant.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -94,8 +93,10 @@ _HOMES = (
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
+        from arc._core.collector import import_heavy
+
         for home in _HOMES:
-            if found := getattr(import_module(f"arc.{home}"), name, None):
+            if found := getattr(import_heavy(f"arc.{home}"), name, None):
                 return globals().setdefault(name, found)
     raise AttributeError(f"module 'arc' has no attribute {name!r}")
 

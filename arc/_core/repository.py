@@ -1,5 +1,6 @@
 """Typed access to one scope of a store."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -27,6 +28,9 @@ from arc._core.transcript import Transcript
 from arc._core.usage import Charge, Usage
 
 R = TypeVar("R", bound=Record)
+T = TypeVar("T")
+
+_SLICE = 500
 
 
 @dataclass(frozen=True)
@@ -60,18 +64,27 @@ class Table(Generic[R]):
         return next(iter(await self.get_many([record_id])), None)
 
     async def get_many(self, ids: Sequence[str]) -> list[R]:
-        return [self.parse(row) for row in await self.store.get(self.scope, self.kind, ids)]
+        return await _each(self.parse, await self.store.get(self.scope, self.kind, ids))
 
     async def where(self, key: str, value: str) -> list[R]:
         rows = await self.store.find(self.scope, self.kind, (key, value))
-        return [self.parse(row) for row in rows]
+        return await _each(self.parse, rows)
 
     async def all(self) -> list[R]:
-        return [self.parse(row) for row in await self.store.find(self.scope, self.kind)]
+        return await _each(self.parse, await self.store.find(self.scope, self.kind))
 
     async def recent(self, limit: int) -> list[R]:
         rows = await self.store.find(self.scope, self.kind, limit=limit, reverse=True)
-        return [self.parse(row) for row in rows]
+        return await _each(self.parse, rows)
+
+
+async def _each(parse: Callable[[Any], T], stored: Sequence[Any]) -> list[T]:
+    """In slices, since thousands of records would hold the event loop for a second."""
+    parsed = [parse(item) for item in stored[:_SLICE]]
+    for start in range(_SLICE, len(stored), _SLICE):
+        await asyncio.sleep(0)
+        parsed += map(parse, stored[start : start + _SLICE])
+    return parsed
 
 
 def thread_log(episode_id: str) -> str:
@@ -115,7 +128,7 @@ class Repository:
         await self.store.commit(self.scope, writes, fence)
 
     async def entries(self, log: str, start: int = 0) -> list[dict[str, Any]]:
-        return [from_json(entry) for entry in await self.store.read(self.scope, log, start)]
+        return await _each(from_json, await self.store.read(self.scope, log, start))
 
     async def episodes_of(self, task_id: str) -> list[Episode]:
         """A task's episodes in dispatch order."""
@@ -128,8 +141,8 @@ class Repository:
         return [Visit.model_validate(entry) for entry in latest.values()]
 
     async def usage(self, task_id: str) -> Usage:
-        entries = await self.entries(bill_log(task_id))
-        return Usage.of(Charge.model_validate(entry) for entry in entries)
+        entries = await self.store.read(self.scope, bill_log(task_id), 0)
+        return Usage.of(await _each(Charge.model_validate_json, entries))
 
     async def trace(self, episode_id: str) -> EpisodeTrace | None:
         """A view of the thread's journal, as the model saw it. Mask it before showing it."""

@@ -4,7 +4,6 @@ An entry's address is its log's number times 2**32 plus its position. A log is t
 the table, and an append has no index to update.
 """
 
-import json
 import time
 from collections.abc import Sequence
 from sqlite3 import Connection
@@ -13,28 +12,33 @@ from arc._core.store import Append
 
 _SPAN = 2**32
 _IN_LOG = f"address < (number + 1) * {_SPAN} AND address >= number * {_SPAN}"
-_LAST_ADDRESSES = (
-    f"SELECT json_group_object(asked.key, (SELECT max(address) FROM entries WHERE {_IN_LOG})) "
-    "FROM json_each(?) asked CROSS JOIN logs WHERE scope = ? AND name = asked.value"
+_LAST_ADDRESS = (
+    f"(SELECT (SELECT max(address) FROM entries WHERE {_IN_LOG}) "
+    "FROM logs WHERE scope = ? AND name = ?)"
 )
-_ROWS_PER_INSERT = 64
+_AT_ONCE = 32
 
 
 def append(db: Connection, scope: str, appends: Sequence[Append]) -> None:
     """In few statements: after each, this thread must win the GIL back from a busy event loop."""
-    names = list(dict.fromkeys(each.log for each in appends))
-    (found,) = db.execute(_LAST_ADDRESSES, (json.dumps(names), scope)).fetchone()
-    last = {names[int(place)]: address for place, address in json.loads(found).items()}
-    rows: list[int | bytes] = []
-    for each in appends:
-        if each.log not in last:
-            created = db.execute("INSERT INTO logs (scope, name) VALUES (?, ?)", (scope, each.log))
-            last[each.log] = (created.lastrowid or 0) * _SPAN - 1
-        last[each.log] += 1
-        rows += last[each.log], each.entry
-    for start in range(0, len(rows), 2 * _ROWS_PER_INSERT):
-        values = rows[start : start + 2 * _ROWS_PER_INSERT]
-        db.execute(f"INSERT INTO entries VALUES {','.join(['(?,?)'] * (len(values) // 2))}", values)
+    last: dict[str, int | None] = {}
+    for start in range(0, len(appends), _AT_ONCE):
+        some = appends[start : start + _AT_ONCE]
+        if names := list({each.log for each in some} - last.keys()):
+            query = f"SELECT {', '.join([_LAST_ADDRESS] * len(names))}"
+            found = db.execute(query, [value for name in names for value in (scope, name)])
+            last.update(zip(names, found.fetchone(), strict=True))
+        values: list[int | bytes] = []
+        for each in some:
+            before = last[each.log]
+            last[each.log] = address = _begin(db, scope, each.log) if before is None else before + 1
+            values += address, each.entry
+        db.execute(f"INSERT INTO entries VALUES {', '.join(['(?, ?)'] * len(some))}", values)
+
+
+def _begin(db: Connection, scope: str, log: str) -> int:
+    created = db.execute("INSERT INTO logs (scope, name) VALUES (?, ?)", (scope, log))
+    return (created.lastrowid or 0) * _SPAN
 
 
 def read(db: Connection, scope: str, log: str, start: int) -> list[bytes]:

@@ -312,3 +312,18 @@ async def test_random_histories_read_the_same_as_in_memory(store, seed):
         writes = [random_write(rng) for _ in range(rng.randrange(5))]
         step = (rng.choice(["acme", "acme-corp"]), writes, rng.random())
         assert await observe(store, *step) == await observe(reference, *step)
+
+
+async def test_a_wide_commit_keeps_the_order_of_each_log(store):
+    rng, logs = random.Random(3), [f"log {number}" for number in range(90)]
+    expected = {log: [] for log in logs}
+    for _ in range(3):
+        writes = []
+        for number in range(400):
+            log = rng.choice(logs)
+            is_dropped = rng.random() < 0.01
+            writes.append(DropLog(log) if is_dropped else Append(log, b"%d" % number))
+            expected[log] = [] if is_dropped else [*expected[log], b"%d" % number]
+        await store.commit("s", writes)
+
+    assert {log: await store.read("s", log) for log in logs} == expected
