@@ -188,7 +188,10 @@ class Recall:
                 continue
             if not lines or room - len(note.header) <= _LEAST_CHARS:
                 continue
-            note.checking = note.checking or asyncio.create_task(self._staleness(note))
+            if note.checking is None:
+                note.checking = asyncio.create_task(self._staleness(note))
+                # All who wait for it may be cancelled before it fails.
+                note.checking.add_done_callback(lambda task: task.cancelled() or task.exception())
             if warning := await asyncio.shield(note.checking):
                 note = replace(note, warning=warning)
             space = min(room - len(note.header) - 1, max(budget // 4, _NOTE_CHARS))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from types import ModuleType
 
-_THRESHOLD = 200_000
+_THRESHOLD = 400_000
 
 _lock = threading.Lock()
 _holders = 0

@@ -261,9 +261,9 @@ class Arc:
         self, request: TaskRequest, scope: str, control: Control, publish: Callable[[Event], None]
     ) -> RunResult:
         # Commands that only read never import this. It loads while the sandbox is being tried.
-        services, runner = await asyncio.gather(
-            self._parts.services(scope), asyncio.to_thread(import_heavy, "arc._orchestration.task")
-        )
+        loop = asyncio.get_running_loop()
+        importing = loop.run_in_executor(None, import_heavy, "arc._orchestration.task")
+        services, runner = await self._parts.services(scope), await importing
         consolidate: Callable[[], None] = self._parts.memory(scope).consolidator.wake
         if self.settings.workers:
             crew = await self._parts.crew()

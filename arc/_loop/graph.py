@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-import functools
+import sys
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypedDict
 
 from arc._core.collector import collecting_less_often
@@ -19,24 +20,32 @@ class TurnGraph:
 
     def __init__(self, play_round: Callable[[Agent], Awaitable[None]]) -> None:
         self._play_round = play_round
+        self._compiled: Future[Any] | None = None
 
     @property
     def is_loaded(self) -> bool:
-        return "_compiled" in vars(self)
+        return bool(self._compiled and self._compiled.done())
 
-    def start_loading(self) -> asyncio.Future[Any]:
-        return asyncio.get_running_loop().run_in_executor(None, lambda: self._compiled)
+    def start_loading(self) -> Future[Any]:
+        if self._compiled is None:
+            loader = ThreadPoolExecutor(1)
+            self._compiled = loader.submit(self._compile)
+            loader.shutdown(wait=False)
+        return self._compiled
+
+    async def load(self) -> Any:
+        loading = self.start_loading()
+        if loading.done():
+            return loading.result()
+        return await asyncio.shield(asyncio.wrap_future(loading))
 
     async def run(self, agent: Agent) -> None:
-        if not self.is_loaded:
-            with agent.clock.paused():
-                await self.start_loading()
+        with agent.clock.paused():
+            graph = await self.load()
         with detached():
-            limit = 3 * agent.max_steps + 10
-            await self._compiled.ainvoke({"agent": agent}, {"recursion_limit": limit})
+            await graph.ainvoke({"agent": agent}, {"recursion_limit": 3 * agent.max_steps + 10})
 
-    @functools.cached_property
-    def _compiled(self) -> Any:
+    def _compile(self) -> Any:
         with collecting_less_often():
             from langgraph.graph import START, StateGraph
             from langgraph.types import Command
@@ -56,6 +65,9 @@ def detached() -> Iterator[None]:
 
     Its state holds live objects and unmasked text, which none of them should see.
     """
+    if "langchain_core.runnables.config" not in sys.modules:  # so nothing can have set them
+        yield
+        return
     from langchain_core.runnables.config import var_child_runnable_config
     from langchain_core.tracers.context import tracing_v2_callback_var
     from langsmith import tracing_context

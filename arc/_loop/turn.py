@@ -28,9 +28,9 @@ async def take_turn(agent: Agent) -> Entry:
     if transcript.turn.steps == 0 and setup != (transcript.system, transcript.tools):
         conversation.record("setup", system=agent.system, tools=agent.tools.definitions)
     async with agent.hooks.around_turn():
-        if not _GRAPH.is_loaded and _next_step(agent) is _ask:
+        if not GRAPH.is_loaded and _next_step(agent) is _ask:
             await _ask_while_the_graph_loads(agent)
-        await _GRAPH.run(agent)
+        await GRAPH.run(agent)
     assert transcript.turn.ending is not None
     return transcript.turn.ending
 
@@ -55,7 +55,7 @@ async def _ask_while_the_graph_loads(agent: Agent) -> None:
     """A process is idle while its first reply streams in, so that is when to import."""
 
     def begun() -> None:
-        _GRAPH.start_loading()
+        GRAPH.start_loading()
         agent.on_reply_begin()
 
     await _ask(replace(agent, on_reply_begin=begun))
@@ -161,4 +161,4 @@ def _warn_near_a_limit(agent: Agent, step: int) -> None:
         agent.conversation.notify("low_on_time", f"Your time is nearly up. {agent.last_call}")
 
 
-_GRAPH = TurnGraph(_play_round)
+GRAPH = TurnGraph(_play_round)

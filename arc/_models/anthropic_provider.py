@@ -29,6 +29,7 @@ from arc._models.failures import (
     without_keys,
 )
 from arc._models.fold import GARBLED, Fold
+from arc._models.server_events import EventReader
 from arc._models.watchdog import watchdog
 
 if TYPE_CHECKING:
@@ -176,21 +177,25 @@ async def _send_bytes(
         cast_to=httpx2.Response,
         stream=True,
     )
+    reader = EventReader()
     try:
-        async for event in anthropic.AsyncStream.raw_events(response):
-            if event.event == "error":
-                raise anthropic.APIStatusError("", response=response, body=_error_in(event.data))
-            if event.data and event.event not in (None, "ping"):
-                receive(event.json())
+        async for chunk in response.aiter_bytes():
+            for name, data in reader.events_in(chunk):
+                if name == b"error":
+                    raise anthropic.APIStatusError("", response=response, body=_error_in(data))
+                if name and data and name != b"ping":
+                    receive(json.loads(data.decode()))
+    except httpx2.RequestError as error:  # as from a body that cannot be decompressed
+        raise anthropic.APIConnectionError(request=response.request) from error
     finally:
         await response.aclose()
 
 
-def _error_in(data: str) -> object:
+def _error_in(data: bytes) -> object:
     try:
         return json.loads(data)
     except ValueError:
-        return data
+        return None
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,12 +1,10 @@
 """One stretch of work on a task, from its start or a resume until it ends or pauses."""
 
 import asyncio
-import contextlib
 from typing import Any, Protocol
 
 from pydantic_core import from_json
 
-from arc._core.collector import collecting_less_often
 from arc._core.errors import ArcError, ModelError, Suspended
 from arc._core.records import Job, now
 from arc._core.repository import thread_log
@@ -15,8 +13,6 @@ from arc._core.text import derived_id
 from arc._core.transcript import Entry
 from arc._orchestration.pool import ThreadPool
 from arc._orchestration.running import RunningTask
-
-_WIDE = 32  # threads at once
 
 
 class Director(Protocol):
@@ -109,10 +105,8 @@ class Attempt:
 
     async def _orchestrate(self, director: Director) -> None:
         self._pool.continue_background_threads()
-        is_wide = self._running.services.settings.max_concurrency >= _WIDE
         try:
-            with collecting_less_often() if is_wide else contextlib.nullcontext():
-                await director.run()
+            await director.run()
         except Suspended as suspension:
             self._running.control.halt = suspension
             await self._pool.settle()

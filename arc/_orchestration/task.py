@@ -9,12 +9,15 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_jsonable_python
 
+from arc._core.collector import collecting_less_often
 from arc._core.errors import ArcError, ConfigError, NotFoundError
 from arc._core.events import Event
 from arc._core.leases import holding, session_lease, task_lease
 from arc._core.records import RunResult, Task
 from arc._core.repository import Repository
 from arc._core.text import derived_id, new_id
+from arc._loop.graph import detached
+from arc._loop.turn import GRAPH
 from arc._orchestration.attempt import Attempt, Director
 from arc._orchestration.control import Control
 from arc._orchestration.orchestrator import Orchestrator
@@ -26,11 +29,21 @@ from arc._orchestration.services import Services
 
 _SESSION_POLL_SECONDS = 0.05
 
+_WIDE = 32  # threads at once
+
 
 async def run_task(
     services: Services, request: TaskRequest, control: Control, publish: Callable[[Event], None]
 ) -> RunResult:
     """Run a new task, continue an unfinished one, or return a finished one's result."""
+    is_wide = services.settings.max_concurrency >= _WIDE
+    with collecting_less_often() if is_wide else contextlib.nullcontext():
+        return await _run_task(services, request, control, publish)
+
+
+async def _run_task(
+    services: Services, request: TaskRequest, control: Control, publish: Callable[[Event], None]
+) -> RunResult:
     repository, live_output = services.repository, None
     async with holding(repository.store, repository.scope, task_lease(request.task_id)) as lease:
         if lease is None:
@@ -69,7 +82,10 @@ async def _attempt(
     if running.task.attempt == 0:
         await _abandon_earlier_turn(running)
         await director.begin(request.prompt or "", request.history)
-    await Attempt(running, pool).run(director)
+    if running.services.settings.deadline:
+        await GRAPH.load()  # or its import would count against the task
+    with detached():
+        await Attempt(running, pool).run(director)
     return director.output
 
 

@@ -3,6 +3,7 @@ from typing import Annotated, Any, TypedDict
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -130,3 +131,15 @@ async def test_the_inner_graph_stays_out_of_checkpoints_streams_and_callbacks(ma
     assert [data for _, mode, data in parts if mode == "updates"] == [{"n": {"answer": "done"}}]
     assert started and all(inputs == {"question": "Go"} for inputs in started)
     assert set(graph.checkpointer.storage["t1"]) == {""}
+
+
+async def test_a_model_that_a_hook_calls_is_not_streamed_to_the_calling_graph(make_arc):
+    async def consult(_):
+        await FakeListChatModel(responses=["private"]).ainvoke("?")
+
+    arc = make_arc(ONE_THREAD, hooks={"before_turn": consult, "after_response": consult})
+    graph = graph_of(arc.as_node("question"))
+
+    stream = graph.astream({"question": "Go"}, CONFIG, stream_mode=["messages", "updates"])
+
+    assert [part async for part in stream] == [("updates", {"n": {"answer": "done"}})]

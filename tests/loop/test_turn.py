@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from arc._loop import turn
 from arc._loop.graph import TurnGraph
+from arc._loop.turn import _play_round
 from arc.testing import Fault, Reply, call
 
 ONE_THREAD = [call("Thread", action="work"), "done"]
@@ -132,8 +132,8 @@ async def test_empty_replies_are_no_answer_and_the_prompt_stays_last(make_arc, s
 async def test_a_process_asks_before_it_loads_the_graph_and_carries_on_inside_it(
     make_arc, monkeypatch
 ):
-    graph, loaded = TurnGraph(turn._play_round), []
-    monkeypatch.setattr(turn, "_GRAPH", graph)
+    graph, loaded = TurnGraph(_play_round), []
+    monkeypatch.setattr("arc._loop.turn.GRAPH", graph)
 
     def script(request):
         loaded.append(graph.is_loaded)
