@@ -81,7 +81,7 @@ class Consolidator:
         self._only_reading = False
         self._fast_tier.stop_resting()
         with contextlib.suppress(StoreError):  # the drain meets the same fault, and reports it
-            failed = [job for job in await self._jobs() if job.error]
+            failed = [job for job in await self.jobs() if job.error]
             self._retry_now |= {j.id for j in failed if retry_failed or j.attempts < MAX_ATTEMPTS}
         return await self._wait()
 
@@ -216,7 +216,7 @@ class Consolidator:
             await self._repository.commit([write], lease)
 
     async def _runnable(self) -> list[Job]:
-        return [job for job in await self._jobs() if await self._can_run(job)]
+        return [job for job in await self.jobs() if await self._can_run(job)]
 
     async def _can_run(self, job: Job) -> bool:
         store, scope = self._repository.store, self._repository.scope
@@ -227,7 +227,7 @@ class Consolidator:
             return False
         return not await is_held(store, scope, task_lease(job.task_id))
 
-    async def _jobs(self) -> list[Job]:
+    async def jobs(self) -> list[Job]:
         repository = self._repository
         rows = await repository.store.find(repository.scope, repository.jobs.kind)
         return [self._read(row) for row in rows]
@@ -240,7 +240,7 @@ class Consolidator:
             return Job(id=row.id, task_id=row.id, attempts=MAX_ATTEMPTS, error=error)
 
     async def _count_what_is_left(self, report: ConsolidationReport) -> None:
-        jobs = await self._jobs()
+        jobs = await self.jobs()
         report.pending = sum(job.attempts < MAX_ATTEMPTS for job in jobs)
         report.errors += [_failure(job) for job in jobs if job.error]
 

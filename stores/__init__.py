@@ -3,7 +3,6 @@
 from arc._core.errors import ConflictError, LeaseLostError, StoreError
 from arc._core.store import Append, Delete, DropLog, ExpireLog, Lease, Put, Row, Store, Write
 from arc.stores._memory import MemoryStore
-from arc.stores._open import open_index, open_store
 from arc.stores._redis.store import RedisStore
 from arc.stores._sqlite.store import SQLiteStore
 
@@ -23,6 +22,4 @@ __all__ = [
     "Store",
     "StoreError",
     "Write",
-    "open_index",
-    "open_store",
 ]

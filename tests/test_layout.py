@@ -41,7 +41,8 @@ MAY_IMPORT = {
     },
     "arc/_demo": BASE | {"_facade", "testing"},
     "arc/lab": BASE | {"_facade", "_models", "_tools", "consolidation", "stores"},
-    "arc/_cli": BASE | {"_facade", "_demo", "_mcp", "lab"},
+    "arc/_viewer": BASE | {"_facade", "_tools"},
+    "arc/_cli": BASE | {"_facade", "_demo", "_mcp", "_viewer", "lab"},
 }
 
 

@@ -5,6 +5,8 @@ import re
 import sys
 from typing import TextIO
 
+from arc._core.text import exact
+
 # Controls other than tab and newline, direction marks, line separators and lone surrogates.
 _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -13,16 +15,7 @@ _UNSAFE = re.compile(
 
 def visible(text: str) -> str:
     """Spell out the characters that could move the cursor or reorder a line."""
-    return _UNSAFE.sub(lambda match: _spelled(match[0]), text.replace("\r\n", "\n"))
-
-
-def exact(text: str) -> str:
-    """Spell out every invisible character, for text that someone is about to approve."""
-    return "".join(c if c.isprintable() or c in "\n\t" else _spelled(c) for c in text)
-
-
-def _spelled(character: str) -> str:
-    return character.encode("unicode_escape").decode()
+    return _UNSAFE.sub(lambda match: exact(match[0]), text.replace("\r\n", "\n"))
 
 
 def emit(text: str) -> None:

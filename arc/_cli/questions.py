@@ -5,8 +5,8 @@ import os
 import sys
 import termios
 
-from arc._cli.output import exact
 from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME
+from arc._core.text import exact
 
 _LONG_QUESTION_LINES = 10
 

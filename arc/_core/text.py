@@ -42,6 +42,13 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
+def exact(text: str) -> str:
+    """Spell out every invisible character, for text that someone is about to approve."""
+    return "".join(
+        c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text
+    )
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A suggestion to append to an error, or nothing."""
     spellings = {each.lower(): each for each in known}

@@ -29,11 +29,13 @@ from arc._tools.local.writing import Writer
 from arc._tools.overflow import Overflow
 from arc._tools.secrets import Masker
 from arc._tools.web.provider import WebTools
-from arc.consolidation import ByModel, ScopeMemory, by_template
+from arc.consolidation._compress import ByModel, by_template
 from arc.consolidation._policies.names import chosen_policy
+from arc.consolidation._scope import ScopeMemory
 from arc.sandbox._bridge.provider import Bridge
 from arc.sandbox._choice import SandboxChoice
-from arc.stores import RedisStore, SQLiteStore, open_index, open_store
+from arc.stores import RedisStore, SQLiteStore
+from arc.stores._open import open_index, open_store
 
 if TYPE_CHECKING:
     from arc._flows.checks import Available

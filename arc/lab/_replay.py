@@ -13,11 +13,13 @@ from arc._core.repository import Repository
 from arc._core.settings import Settings
 from arc._core.text import CHARS_PER_TOKEN
 from arc._core.usage import Charge, Usage
-from arc.consolidation import Policy, ScopeMemory
+from arc.consolidation import Policy
+from arc.consolidation._scope import ScopeMemory
 from arc.lab._parts import IndexView
 from arc.lab._scoring import Note, Score, score
 from arc.lab._stream import Question, Stream
-from arc.stores import MemoryStore, open_index
+from arc.stores import MemoryStore
+from arc.stores._open import open_index
 
 _END = datetime.max.replace(tzinfo=UTC)
 _SIZES_TAKEN = 20

@@ -2,8 +2,9 @@ import pytest
 
 from arc._core.records import Episode, Job, Task
 from arc._core.repository import Repository
-from arc.consolidation import ScopeMemory
-from arc.stores import MemoryStore, SQLiteStore, open_index
+from arc.consolidation._scope import ScopeMemory
+from arc.stores import MemoryStore, SQLiteStore
+from arc.stores._open import open_index
 
 
 class Scope(ScopeMemory):

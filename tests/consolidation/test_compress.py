@@ -7,7 +7,7 @@ from arc._core.records import Episode
 from arc._core.settings import Settings
 from arc._core.usage import Usage
 from arc._models.gateway import Gateway
-from arc.consolidation import ByModel, by_template
+from arc.consolidation._compress import ByModel, by_template
 from arc.testing import Fault, Reply, ScriptedServer
 
 OPENING = Message("user", [text_block("OPENING: count the rows")])

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from arc._core.errors import ConfigError
-from arc.stores import MemoryStore, open_store
+from arc.stores import MemoryStore
+from arc.stores._open import open_store
 
 
 def test_a_folder_is_relative_to_the_workspace_and_is_not_created_yet(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import sqlite3
 import subprocess
 import sys
 
-from arc.stores import open_index
+from arc.stores._open import open_index
 
 WRITER = """
 import asyncio, sys

@@ -6,7 +6,8 @@ import pytest
 from arc._core.errors import ConfigError
 from arc._core.records import Episode, LongTermMemory, SessionMemo
 from arc._core.repository import Repository
-from arc.stores import MemoryStore, open_index
+from arc.stores import MemoryStore
+from arc.stores._open import open_index
 
 KINDS = ("episode", "memo", "memory")
 

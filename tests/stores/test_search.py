@@ -8,7 +8,8 @@ import pytest
 
 from arc._core.records import Episode, LongTermMemory, SessionMemo
 from arc._core.repository import Repository
-from arc.stores import MemoryStore, Put, StoreError, open_index
+from arc.stores import MemoryStore, Put, StoreError
+from arc.stores._open import open_index
 from arc.stores._search.index import Index
 
 KINDS = ("episode", "memo", "memory")
