@@ -22,6 +22,7 @@ from arc._cli.commands import (
     records,
     run,
     undo,
+    view,
     worker,
 )
 
@@ -34,7 +35,7 @@ app = typer.Typer(
 )
 for command in (run.run, run.resume, run.chat, answer.answer, undo.undo):
     app.command()(command)
-for command in (records.tasks, records.show, records.export, demo.demo, doctor.doctor):
+for command in (records.tasks, records.show, view.view, records.export, demo.demo, doctor.doctor):
     app.command()(command)
 app.command("import")(memory.import_)
 app.command()(memory.consolidate)

@@ -1,0 +1,1 @@
+"""`arc view`: the modules here turn the store into JSON, and `page/` draws it."""

@@ -1,0 +1,76 @@
+"""An episode, or a thread that has not left one yet, or a task's orchestrator."""
+
+import asyncio
+from collections.abc import Sequence
+
+from arc._core.errors import NotFoundError
+from arc._core.records import Assignment, Episode
+from arc._core.repository import thread_log
+from arc._core.transcript import Entry, Transcript
+from arc._core.usage import Tokens
+from arc._facade.inspection import Inspection
+from arc._viewer.files import Files
+from arc._viewer.overview import Json
+from arc._viewer.task import orchestrator_entries, spend, tier_of, unended_status
+from arc._viewer.trace import trace_of
+
+
+async def episode_page(source: Inspection, episode_id: str) -> Json:
+    repository = source.repository
+    entries = await repository.entries(thread_log(episode_id))
+    episode, is_batch = await repository.episodes.get(episode_id), False
+    if episode:
+        status: str = episode.status
+    elif assignment := await repository.assignments.get(episode_id):
+        status = unended_status(await source.arc.task(assignment.task_id), bool(entries))
+        episode = await _so_far(source, assignment, entries)
+    elif batch := await repository.batches.get(episode_id):
+        task, is_batch = await source.arc.task(batch.task_id), True
+        status = batch.digest.status if batch.digest else unended_status(task, True)
+        begun = Episode(id=batch.id, task_id=task.id, action=batch.action, summary="")
+        episode = batch.digest or begun
+    else:
+        raise NotFoundError(f"There is no episode {episode_id!r} in scope {repository.scope!r}.")
+    trace = trace_of(entries)
+    files = Files(source, episode, trace)
+    return {
+        "episode": episode.model_dump() | {"status": status},
+        "is_batch": is_batch,
+        "spend": spend(episode.usage),
+        "trace": trace,
+        "changes": [] if is_batch else await asyncio.to_thread(files.changes),
+        "artifacts": await asyncio.to_thread(files.artifacts),
+    }
+
+
+async def orchestrator_page(source: Inspection, task_id: str) -> Json:
+    task = await source.arc.task(task_id)
+    return {
+        "task_id": task.id,
+        "status": task.status,
+        "model": task.model,
+        "tier": task.tier,
+        "trace": trace_of(await orchestrator_entries(source, task)),
+    }
+
+
+async def _so_far(source: Inspection, assignment: Assignment, entries: Sequence[Entry]) -> Episode:
+    turn, usage = Transcript.of(entries).turn, await source.repository.usage(assignment.task_id)
+    return Episode(
+        id=assignment.id,
+        task_id=assignment.task_id,
+        index=assignment.index,
+        action=assignment.action,
+        summary="",
+        files_read=turn.evidence.read,
+        files_modified=turn.evidence.modified,
+        file_hashes=turn.evidence.hashes,
+        artifacts=list(turn.evidence.artifacts.values()),
+        warnings=turn.evidence.warnings,
+        model=turn.model,
+        tier=tier_of(source, assignment),
+        steps=turn.steps,
+        usage=usage.by_thread.get(assignment.id, Tokens()),
+        parent_episode_ids=assignment.context_episode_ids,
+        created_at=assignment.created_at,
+    )

@@ -1,0 +1,40 @@
+"""What the page shows at all times, and polls: the tasks, and what needs a person."""
+
+from typing import Any
+
+from arc._core.records import Question
+from arc._core.text import exact, one_line
+from arc._facade.inspection import Inspection
+
+Json = dict[str, Any]
+
+_MAX_QUESTIONS = 100
+
+
+async def overview(source: Inspection, limit: int) -> Json:
+    tasks, questions = await source.arc.tasks(limit + 1), await source.arc.pending()
+    jobs = await source.jobs()
+    return {
+        "scope": source.repository.scope,
+        "tasks": [
+            {
+                "id": task.id,
+                "prompt": one_line(task.prompt or task.flow or "", 160),
+                "status": task.status,
+                "created_at": task.created_at,
+                "updated_at": task.updated_at,
+            }
+            for task in tasks[:limit]
+        ],
+        "has_more": len(tasks) > limit,
+        "questions": [_spelled_out(question) for question in questions[:_MAX_QUESTIONS]],
+        "question_count": len(questions),
+        "job_count": len(jobs),
+        "failed_jobs": [job for job in jobs if job.error],
+    }
+
+
+def _spelled_out(question: Question) -> Json:
+    """Nobody should approve a command that has characters they cannot see."""
+    labels = [exact(option) for option in question.options]
+    return question.model_dump() | {"question": exact(question.question), "labels": labels}

@@ -1,0 +1,59 @@
+// Questions and approvals that wait for a person.
+
+function drawQuestion(question, onAnswered) {
+  const isApproval = question.kind === "approval";
+  async function answer({ option, text }) {
+    await act("answer", { id: question.id, text: option ?? text });
+    await onAnswered(question);
+  }
+  const options = question.options.map((value, place) =>
+    h(`button${isApproval && !place ? ".primary" : ""}`, { name: "option", value }, question.labels[place]),
+  );
+  const ownWords = h("input", { name: "text", required: true, autocomplete: "off" });
+  setAttributes(ownWords, { "aria-label": "Your answer", placeholder: "Your answer" });
+  return h(
+    "article.card.question",
+    h(
+      ".meta",
+      h("span.badge.warn", isApproval ? "Approval needed" : "Question"),
+      question.episode_id ? link("episode", question.episode_id, "from a thread") : "from the orchestrator",
+      link("task", question.task_id),
+      when(question.created_at),
+    ),
+    h(isApproval ? "pre.whole" : "p.prose", question.question),
+    options.length > 0 && actionForm(".row", answer, options),
+    !isApproval && actionForm(".row", answer, ownWords, h("button.primary", "Answer")),
+  );
+}
+
+/** Those of one task, or without `taskId` all of them. */
+function questionList(taskId) {
+  const outcome = h("p.outcome", { role: "status", tabindex: -1 });
+  const list = liveList(h(".stack"), (each) => drawQuestion(each, answered), (each) => each.id);
+  async function answered(question) {
+    const { task } = await read("task", { id: question.task_id });
+    const next = task.status === "paused" && [" The task is paused: ", resumeHint(task)];
+    filled(outcome, [(outcome.textContent = ""), "Answered.", next]).focus();
+    await refresh();
+  }
+  return Object.assign(h(".questions", list, outcome), {
+    show: (questions) => list.update(questions.filter((q) => !taskId || q.task_id === taskId)),
+  });
+}
+
+function resumeHint(task) {
+  return ["continue it with ", h("code", "arc resume"), " and its id, ", h("code.pick", task.id), "."];
+}
+
+async function questionsPage() {
+  const [list, note] = [questionList(), h("p.quiet")];
+  return {
+    title: "Questions",
+    content: [h("header", h("h1", "Questions and approvals"), note), list],
+    update({ questions, question_count: total }) {
+      const more = total > questions.length ? ` These are the oldest ${questions.length}.` : "";
+      note.textContent = total ? `${WHOLE.format(total)} waiting.${more}` : "Nothing waits for an answer.";
+      list.show(questions);
+    },
+  };
+}

@@ -1,0 +1,212 @@
+// A lane for each thread. Only the lanes in view are in the document, so thousands stay quick.
+
+const LANE_HEIGHT = 30;
+const SPARE_LANES = 8;
+const MOST_ARROWS = 300;
+const ORDERS = {
+  "In order": () => 0,
+  "Dearest first": (lane) => -(lane.spend?.usd ?? 0),
+  "Longest first": (lane) => lane.start - lane.end,
+};
+const FILTERS = {
+  "Any status": () => true,
+  "Went wrong": (lane) => !["completed", ...UNENDED].includes(lane.status),
+  "Not ended": (lane) => UNENDED.includes(lane.status),
+};
+const lastChosen = new Map(); // by task, so that coming back from an episode keeps the place
+
+/** Maps times to shares of the width. A long stretch with no event, such as a pause, is folded. */
+function timeScale({ start, end, lanes }) {
+  const edges = lanes.flatMap((lane) => [lane.start, lane.end, ...(lane.replies ?? []).flat()]);
+  const times = [start, end, ...edges].filter(Boolean).sort((a, b) => a - b);
+  const isLong = ([from, to]) => to - from > Math.max(600, (end - start) / 5);
+  const gaps = times.slice(1).map((to, place) => [times[place], to]).filter(isLong);
+  const busy = Math.max(gaps.reduce((left, [from, to]) => left - (to - from), end - start), 0.001);
+  const folded = busy / 10;
+  const saved = (time, [from, to]) =>
+    Math.min(Math.max((time - from) / (to - from), 0), 1) * (to - from - folded);
+  const at = (time) =>
+    gaps.reduce((offset, gap) => offset - saved(time, gap), time - start) /
+    (busy + gaps.length * folded);
+  const small = [1e-3, 0.01, 0.1, 1].flatMap((unit) => [unit, 2 * unit, 5 * unit]);
+  const steps = [...small, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21600];
+  const step = steps.find((each) => busy / each <= 5) ?? Math.ceil(busy / 432000) * 86400;
+  const ticks = [];
+  for (let offset = 0; start + offset <= (gaps[0]?.[0] ?? end); offset += step) {
+    ticks.push({ at: at(start + offset), label: offset ? duration(offset) : "0" });
+  }
+  const folds = gaps.map(([from, to]) => ({ from: at(from), to: at(to), seconds: to - from }));
+  return { at, ticks, folds };
+}
+
+const percent = (share) => `${100 * share}%`;
+const between = (from, to) => ({ style: { left: percent(from), width: percent(to - from) } });
+
+function drawBars(lane, scale) {
+  if (!lane.start) return null;
+  const span = (from, to) => between(scale.at(from), scale.at(to));
+  const look = `${tierClass(lane.tier)}.${statusOf(lane.status).tone}`;
+  return [
+    h(`.bar.${look}${lane.kind === "thread" ? "" : ".span"}`, span(lane.start, lane.end)),
+    (lane.replies ?? []).map((reply) => h(`.bar.${tierClass(lane.tier)}`, span(...reply))),
+  ];
+}
+
+function drawLane(lane, place, total, scale) {
+  const page = { stage: null, orchestrator: "orchestrator" }[lane.kind];
+  const spend = lane.spend?.requests ? lane.spend : null;
+  const given = lane.parents?.length > 0 && `, given ${count(lane.parents.length, "episode")}`;
+  return h(
+    `a.lane.${lane.kind}${lane.in_batch ? ".item" : ""}`,
+    {
+      id: `lane-${place}`,
+      href: page !== null && address(page ?? "episode", lane.id),
+      role: "option",
+      tabindex: -1,
+      "aria-posinset": place + 1,
+      "aria-setsize": total,
+      style: { top: `${place * LANE_HEIGHT}px` },
+    },
+    h(".name", { title: lane.label }, mark(lane.status), h("bdi", lane.label)),
+    h(".track", drawBars(lane, scale), h("span.unseen", lane.tier, given)),
+    h(".figure", lane.start && duration(lane.end - lane.start)),
+    h(".figure", spend && dollars(spend.usd)),
+    h(".figure.extra", spend && SHORT.format(spend.input + spend.output)),
+    h(".figure.extra", spend && cacheShare(spend)),
+  );
+}
+
+/** From the end of one lane to the start of the lane that was given its episode. */
+function drawArrow(from, to, scale, width, isChosen) {
+  const [x1, x2] = [scale.at(from.lane.end) * width, scale.at(to.lane.start) * width - 1];
+  const [y1, y2] = [from.place, to.place].map((place) => (place + 0.5) * LANE_HEIGHT);
+  const turn = x2 - 13;
+  const down = Math.sign(y2 - y1);
+  const leave =
+    x1 + 5 < turn
+      ? `M${x1} ${y1}H${turn - 5}q5 0 5 ${5 * down}`
+      : `M${Math.min(x1 - 1, turn)} ${y1 + 7 * down}H${turn}`;
+  const d = `${leave}V${y2 - 5 * down}q0 ${5 * down} 5 ${5 * down}H${x2}m-4 -3.5l4 3.5l-4 3.5`;
+  return svg("path", { d, class: isChosen ? "arrow chosen" : "arrow" });
+}
+
+function timeline(taskId) {
+  let data, scale, lanes, places;
+  let chosen = lastChosen.get(taskId);
+  const choice = (label, table) =>
+    h("select", { "aria-label": label, onchange: arrange }, Object.keys(table).map((n) => h("option", n)));
+  const search = h("input", {
+    type: "search",
+    placeholder: "Filter threads",
+    "aria-label": "Filter threads",
+    oninput: arrange,
+  });
+  const [filter, order] = [choice("Status", FILTERS), choice("Order", ORDERS)];
+  const [axis, grid, arrows] = [h(".track"), h(".track"), svg("svg", { class: "arrows" })];
+  const underlay = h(".underlay", { "aria-hidden": "true" }, h(""), grid);
+  const rows = liveList(h(".rows"), (row) => drawLane(...row, scale), ([lane]) => lane.kind + lane.id);
+  const sheet = h(".sheet", underlay, rows);
+  const empty = h("p.empty", "No thread matches.");
+  const list = h(
+    ".lanes",
+    { role: "listbox", tabindex: 0, "aria-label": "Threads", onscroll: draw, onkeydown, onclick },
+    { onfocus: () => list.matches(":focus-visible") && choose(places.get(chosen) ?? 0) },
+    sheet,
+  );
+  const figures = [h(".figure", "Time"), h(".figure", "Cost")];
+  const extras = [h(".figure.extra", "Tokens"), h(".figure.extra", "Cache")];
+  const legend = h(
+    ".legend",
+    TIERS.map(tierChip),
+    h("span.key.bad", "went wrong"),
+    h("span.key.handed", "episode handed on"),
+  );
+  const element = h(
+    "section",
+    h(".toolbar", h("h2", "Timeline"), search, filter, order),
+    h(".card.timeline", h(".axis", h(".name", "Thread"), axis, figures, extras), list, empty, legend),
+  );
+  new ResizeObserver(() => {
+    draw();
+    if (chosen && !list.scrollTop) reveal(places.get(chosen) ?? 0);
+  }).observe(list);
+
+  function arrange() {
+    const [words, key] = [search.value.trim().toLowerCase(), ORDERS[order.value]];
+    const matches = (lane) => `${lane.label} ${lane.id} ${lane.tier}`.toLowerCase().includes(words);
+    lanes = data.lanes.filter(FILTERS[filter.value]).filter(matches);
+    lanes.sort((a, b) => key(a) - key(b));
+    places = new Map(lanes.map((lane, place) => [lane.id, place]));
+    sheet.style.height = `${lanes.length * LANE_HEIGHT}px`;
+    empty.hidden = lanes.length > 0;
+    draw();
+  }
+
+  function draw() {
+    const first = Math.max(Math.floor(list.scrollTop / LANE_HEIGHT) - SPARE_LANES, 0);
+    const last = first + Math.ceil(list.clientHeight / LANE_HEIGHT) + 2 * SPARE_LANES;
+    const drawnWith = (lane, place) => [{ ...lane, until: data.end }, first + place, lanes.length];
+    rows.update(lanes.slice(first, last).map(drawnWith));
+    const active = `lane-${places.get(chosen)}`;
+    for (const row of rows.children) row.ariaSelected = String(row.id === active);
+    list.setAttribute("aria-activedescendant", places.has(chosen) ? active : "");
+
+    const [width, inView] = [grid.clientWidth, (place) => place >= first && place < last];
+    const paths = [];
+    lanes.forEach((lane, place) => {
+      for (const id of lane.start ? (lane.parents ?? []) : []) {
+        const from = { place: places.get(id), lane: lanes[places.get(id)] };
+        const isShown = inView(place) || (inView(from.place) && paths.length < MOST_ARROWS);
+        if (from.lane?.end && isShown) {
+          paths.push(drawArrow(from, { lane, place }, scale, width, [id, lane.id].includes(chosen)));
+        }
+      }
+    });
+    arrows.replaceChildren(...paths);
+  }
+
+  function reveal(place) {
+    const top = place * LANE_HEIGHT;
+    list.scrollTop = Math.min(Math.max(list.scrollTop, top + LANE_HEIGHT - list.clientHeight), top);
+  }
+
+  function choose(wanted) {
+    const place = Math.min(Math.max(wanted, 0), lanes.length - 1);
+    lastChosen.set(taskId, (chosen = lanes[place]?.id));
+    reveal(place);
+    draw();
+  }
+
+  function onclick(event) {
+    const row = event.target.closest(".lane");
+    if (row) lastChosen.set(taskId, lanes[row.ariaPosInSet - 1].id);
+  }
+
+  function onkeydown(event) {
+    const [place, page] = [places.get(chosen) ?? -1, Math.floor(list.clientHeight / LANE_HEIGHT)];
+    const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page };
+    const move = { ...moves, Home: -lanes.length, End: lanes.length }[event.key];
+    if (event.ctrlKey || event.metaKey || event.altKey || !(move || event.key === "Enter")) return;
+    event.preventDefault();
+    choose(place + (move ?? 0));
+    if (!move) document.getElementById(`lane-${places.get(chosen)}`)?.click();
+  }
+
+  function show(latest) {
+    [data, scale] = [latest, timeScale(latest)];
+    const place = (at) => ({ style: { left: percent(at) } });
+    const isClear = ({ at }) => at < 0.96 && scale.folds.every((fold) => at < fold.from - 0.08);
+    axis.replaceChildren(
+      ...scale.ticks.filter(isClear).map((tick) => h("span", place(tick.at), tick.label)),
+      ...scale.folds.map((f) => h("span", place((f.from + f.to) / 2), `+${duration(f.seconds)}`)),
+    );
+    grid.replaceChildren(
+      ...scale.ticks.map((tick) => h(".tick", place(tick.at))),
+      ...scale.folds.map((fold) => h(".fold", between(fold.from, fold.to))),
+      arrows,
+    );
+    arrange();
+  }
+
+  return Object.assign(element, { show });
+}

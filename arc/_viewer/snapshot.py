@@ -1,0 +1,49 @@
+"""One task as a page that stands alone."""
+
+import json
+
+from arc._core.errors import NotFoundError
+from arc._facade.inspection import Inspection
+from arc._viewer.episode import episode_page, orchestrator_page
+from arc._viewer.html import document, encoded
+from arc._viewer.overview import Json
+from arc._viewer.task import task_page
+
+MAX_DETAIL_BYTES = 50_000_000
+
+
+async def snapshot(source: Inspection, task_id: str | None) -> tuple[str, int]:
+    """The page, and how many episodes are in it without their traces and files, for its size."""
+    task_id = task_id or await _latest(source)
+    task = await task_page(source, task_id)
+    orchestrator = _without_briefing(await orchestrator_page(source, task_id))
+    pages = {
+        "task": encoded(task, source.masker),
+        "orchestrator": encoded(orchestrator, source.masker),
+    }
+    room, shortened = MAX_DETAIL_BYTES, 0
+    for lane in task["lanes"]:
+        if lane["kind"] in ("thread", "batch"):
+            page = _without_briefing(await episode_page(source, lane["id"]))
+            text = encoded(page, source.masker)
+            if len(text) > room:
+                bare = {"trace": [], "changes": [], "artifacts": [], "is_shortened": True}
+                text, shortened = encoded(page | bare, source.masker), shortened + 1
+            pages[f"episode/{lane['id']}"], room = text, room - len(text)
+    fields = (f"{json.dumps(name)}:{text}" for name, text in pages.items())
+    return document("{" + ",".join(fields).replace("<", "\\u003c") + "}"), shortened
+
+
+async def _latest(source: Inspection) -> str:
+    tasks = await source.arc.tasks(1)
+    if not tasks:
+        raise NotFoundError(
+            f"There is no task in scope {source.repository.scope!r}. "
+            "Check --workspace, --store and --scope."
+        )
+    return tasks[0].id
+
+
+def _without_briefing(page: Json) -> Json:
+    """It holds notes from other tasks, and the user's instruction files."""
+    return page | {"trace": [item for item in page["trace"] if item["kind"] != "briefing"]}

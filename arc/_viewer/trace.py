@@ -1,0 +1,80 @@
+"""A conversation's log as a list that reads in order, each call beside its result."""
+
+from collections.abc import Iterable, Iterator
+
+from arc._core.models import Block, text_block, text_of
+from arc._core.transcript import Entry
+from arc._viewer.overview import Json
+
+_NOTICE_TAGS = ("<arc-notice>", "</arc-notice>")
+
+
+def trace_of(entries: Iterable[Entry]) -> list[Json]:
+    items: list[Json] = []
+    calls: dict[str, Json] = {}
+    for entry in _with_history_unpacked(entries):
+        at, call = entry.get("at"), calls.get(entry.get("id", ""), {})
+        match entry["type"]:
+            case "user":
+                items += _said_to_the_model(entry)
+            case "compacted":
+                items.append({"kind": "compacted", "text": entry["summary"]})
+            case "reply":
+                for block in entry["content"]:
+                    if item := _said_by_the_model(block):
+                        items.append(item)
+                        calls |= {block["id"]: item} if item["kind"] == "call" else {}
+            case "tool_change":
+                call |= {"input": entry["input"], "changed_by_hook": True}
+            case "tool_start":
+                call["start"] = at
+            case "tool_result":
+                call |= {"end": at, **_result(entry)}
+    return items
+
+
+def _said_to_the_model(entry: Entry) -> Iterator[Json]:
+    texts = [block["text"] for block in entry["content"] if block["type"] == "text"]
+    if "notice" in entry:
+        text = "\n".join(texts).removeprefix(_NOTICE_TAGS[0]).removesuffix(_NOTICE_TAGS[1])
+        yield {"kind": "notice", "text": text}
+    elif texts:
+        if texts[:-1]:
+            yield {"kind": "briefing", "text": "\n\n".join(texts[:-1])}
+        yield {"kind": "prompt", "text": texts[-1]}
+
+
+def _said_by_the_model(block: Block) -> Json | None:
+    if block["type"] == "tool_use":
+        return {"kind": "call", "name": block["name"], "input": block["input"]}
+    if block["type"] in ("text", "thinking") and block.get(block["type"]):
+        return {"kind": block["type"], "text": block[block["type"]]}
+    return None
+
+
+def _result(entry: Entry) -> Json:
+    blocks = _as_blocks(entry.get("content", ""))
+    sources = [block.get("source", {}) for block in blocks if block["type"] == "image"]
+    return {
+        "output": text_of(blocks),
+        "images": [source for source in sources if source.get("type") == "base64"],
+        "is_error": entry.get("is_error", False),
+        "exit_code": entry.get("evidence", {}).get("exit_code"),
+    }
+
+
+def _with_history_unpacked(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """An imported trace is one entry that holds all its messages."""
+    for entry in entries:
+        if entry["type"] != "history":
+            yield entry
+        for message in entry.get("messages", ()):
+            blocks = _as_blocks(message["content"])
+            for block in blocks:
+                if block["type"] == "tool_result":
+                    yield {**block, "id": block["tool_use_id"]}
+            yield {"type": "reply" if message["role"] == "assistant" else "user", "content": blocks}
+
+
+def _as_blocks(content: str | list[Block]) -> list[Block]:
+    return [text_block(content)] if isinstance(content, str) else content
