@@ -14,22 +14,21 @@ PRELUDE = "set -eo pipefail; export LC_ALL=C PATH=/usr/bin:/bin\n"
 # Sessions and groups would not do: a daemon leaves both.
 _SWEEP = r"""
 sweep() {
-  local spared=" $1 $$ " round status key value rest state parent owner pid found
+  local LC_ALL=C spared=" $1 $$ " round status text pid found
+  local fields=$'\nPPid:\t([0-9]+).*\nUid:\t([0-9]+)\t'
   local -A doomed=()
   for round in {1..100}; do
     found=
     for status in /proc/[0-9]*/status; do
-      pid=${status//[!0-9]/} owner=
+      pid=${status//[!0-9]/} text=
       [[ $spared == *" $pid "* || ${doomed[$pid]} ]] && continue
-      while read -r key value rest; do
-        case $key in
-          State:) state=$value;;
-          PPid:) parent=$value;;
-          Uid:) owner=$value; break;;
-        esac
-      done < "$status"
-      [[ $owner && $state != Z && ($owner == "$2" || ${doomed[$parent]}) ]] || continue
-      kill -STOP "$pid" && doomed[$pid]=1 found=1  # stopped first, so it keeps its children
+      read -rd '' text < "$status"  # whole: between two lines, the text can shift
+      if [[ ! $text =~ $fields ]]; then
+        found=1  # it has just ended, perhaps leaving a child that this round does not list
+      elif [[ ${BASH_REMATCH[2]} == "$2" || ${doomed[${BASH_REMATCH[1]}]} ]]; then
+        kill -STOP "$pid"  # stopped first, so it keeps its children
+        doomed[$pid]=1 found=1
+      fi
     done
     [[ $found ]] || break
   done

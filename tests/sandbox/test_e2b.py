@@ -163,7 +163,7 @@ async def test_no_process_outlives_its_command(start, e2b_service, ending):
     sandbox = await start()
     command = "(env -i setsid sleep 600 &); echo started; touch /tmp/started"
     command += "" if ending == "exit" else "; sleep 600"
-    running = asyncio.create_task(sandbox.run(command, 1 if ending == "timeout" else 30))
+    running = asyncio.create_task(sandbox.run(command, 2 if ending == "timeout" else 30))
     if ending == "cancel":
         await until((e2b_service.machines[0].root / "tmp/started").exists)
         running.cancel()
@@ -173,6 +173,20 @@ async def test_no_process_outlives_its_command(start, e2b_service, ending):
         result = await running
         assert (result.output, result.exit_code) == ("started\n", 0 if ending == "exit" else None)
     assert "sleep" not in (await sandbox.run("cat /proc/[0-9]*/comm", 30)).output
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        "while :; do for name in a a-longer-name; do printf $name > /proc/self/comm; done; done",
+        "hop() { if (($1)); then hop $(($1 - 1)) & else sleep 600; fi; }; hop 20",
+    ],
+    ids=["renames itself", "keeps forking"],
+)
+async def test_a_job_that_changes_as_its_command_ends_is_still_killed(start, job):
+    sandbox = await start()
+    for _ in range(5):  # a survivor would hold the output open until the timeout
+        assert await say(sandbox, f"({job}) & echo started") == "started\n"
 
 
 async def test_output_is_bounded_and_keeps_both_ends(start):
