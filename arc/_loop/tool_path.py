@@ -12,7 +12,7 @@ from arc._core.errors import ArcError, InvalidCallError, StoreError, ThreadFailu
 from arc._core.events import ToolEnd, ToolStart
 from arc._core.models import Block, text_block
 from arc._core.text import clip, derived_id, did_you_mean, well_formed
-from arc._loop.hooks.moments import ToolDecision
+from arc._loop.hooks.moments import Decision
 from arc._loop.hooks.runner import Hooks
 from arc._loop.journal import OUTCOME_UNKNOWN, Conversation
 from arc._loop.reporter import Reporter
@@ -24,6 +24,7 @@ from arc._tools.tool import Finish, Tool, ToolOutput, as_text
 # Returns if the call may run; raises ToolError if it is denied, or Suspended to wait.
 Permit = Callable[[Tool, dict[str, Any], ToolContext], Awaitable[object]]
 
+NO_OUTPUT = "(no output)"
 _EVENT_OUTPUT_CHARS = 2_000
 _MASK_ON_THE_LOOP_CHARS = 20_000
 
@@ -104,9 +105,7 @@ class ToolPath:
             result = ToolOutput(f"{type(error).__name__}: {error}", is_error=True)
         await self._record_result(call, result, context, extra)
 
-    async def _invoke(
-        self, call: Block, context: ToolContext, decision: ToolDecision | None
-    ) -> Any:
+    async def _invoke(self, call: Block, context: ToolContext, decision: Decision | None) -> Any:
         name = call["name"]
         tool = self._tools.get(name)
         # First, since the resuming process may lack the tool, or have another version of it.
@@ -162,7 +161,7 @@ class ToolPath:
 
     def _make_safe(self, text: str, call_id: str) -> str:
         if not text.strip():
-            return "(no output)"
+            return NO_OUTPUT
         masked = self.masker.mask(well_formed(text))
         name = derived_id("out", self.thread.episode_id or "", call_id)
         return self.overflow.cap(self.thread.task_key, name, masked, self.max_output)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json
 
 from arc._core.collector import collecting_less_often
-from arc._core.errors import ConfigError, ModelError, Suspended
+from arc._core.errors import ModelError, Suspended
 from arc._core.models import ModelRequest
 from arc._core.settings import Endpoint, Settings
 from arc._models import credentials
@@ -19,16 +19,18 @@ from arc._models.connections import (
     Clients,
     copy_of,
     never_connected,
+    too_slow,
+    unanswered,
 )
 from arc._models.failures import (
+    GARBLED,
     ApiError,
     TransientError,
-    aside,
     classify,
     retry_after,
     without_keys,
 )
-from arc._models.fold import GARBLED, Fold
+from arc._models.provider import Fold
 from arc._models.server_events import EventReader
 from arc._models.watchdog import watchdog
 
@@ -56,7 +58,7 @@ class AnthropicProvider:
             settings = settings.model_copy(update={"client": client})
             self._key_hint = f"the key of providers.{name}"
         self._settings = settings
-        self._clients = Clients(self._build_client, owned=settings.client is None)
+        self._clients = Clients(name, self._build_client, owned=settings.client is None)
 
     def check_credentials(self) -> None:
         credentials.check_endpoint(self._name, self._endpoint)
@@ -76,7 +78,7 @@ class AnthropicProvider:
             fold.add(event)
 
         try:
-            async with watchdog(patience, self._too_slow(client)) as feed_watchdog:
+            async with watchdog(patience, too_slow(self._name, client)) as feed_watchdog:
                 fold.may_be_billed = True
                 await send(client, body, receive)
         except anthropic.AnthropicError as error:
@@ -105,10 +107,7 @@ class AnthropicProvider:
     @collecting_less_often()
     def _build_client(self) -> "AsyncAnthropic":
         settings, endpoint = self._settings, self._endpoint
-        try:
-            self.check_credentials()
-        except ConfigError as error:
-            raise ModelError(str(error)) from None
+        self.check_credentials()
         import anthropic
 
         if settings.client is not None:
@@ -121,45 +120,33 @@ class AnthropicProvider:
         if endpoint.base_url:
             key = endpoint.key or credentials.NO_KEY
             headers = credentials.own_headers("ANTHROPIC_CUSTOM_HEADERS", key, anthropic.omit)
-        try:
-            return anthropic.AsyncAnthropic(
-                api_key=key,
-                base_url=endpoint.base_url or settings.base_url or None,
-                default_headers=headers,
-                max_retries=0,
-                open_telemetry=False,
-                timeout=anthropic.Timeout(settings.stream_timeout, connect=CONNECT_SECONDS),
-                # The SDK gives this client 1,000 connections, where aiohttp alone has 100.
-                http_client=anthropic.DefaultAioHttpClient(),
-            )
-        except Exception as error:  # A profile, a proxy, certificates or the URL can be at fault.
-            detail = aside(without_keys(str(error)))
-            raise ModelError(f"The {self._name} client could not be set up{detail}.") from None
-
-    def _too_slow(self, client: "AsyncAnthropic") -> str:
-        return f"The {self._name} API at {client.base_url.netloc.decode()} did not answer in time"
+        return anthropic.AsyncAnthropic(
+            api_key=key,
+            base_url=endpoint.base_url or settings.base_url or None,
+            default_headers=headers,
+            max_retries=0,
+            open_telemetry=False,
+            timeout=anthropic.Timeout(settings.stream_timeout, connect=CONNECT_SECONDS),
+            # The SDK gives this client 1,000 connections, where aiohttp alone has 100.
+            http_client=anthropic.DefaultAioHttpClient(),
+        )
 
     def _translated(
         self, error: Exception, client: "AsyncAnthropic", model: str
     ) -> ModelError | Suspended:
         import anthropic
 
-        name, host = self._name, client.base_url.netloc.decode()
-        if isinstance(error, anthropic.APITimeoutError):
-            return TransientError(self._too_slow(client))
-        if isinstance(error, anthropic.APIConnectionError):
-            return TransientError(f"The connection to the {name} API at {host} failed")
-        if isinstance(error, anthropic.APIStatusError):
-            of_bedrock = error.body.get("message") if isinstance(error.body, dict) else None
-            reported = ApiError(
-                error.status_code,
-                error.type or "",
-                error.error_code or "",
-                without_keys(error.api_message or str(of_bedrock or ""), client),
-                retry_after(error.response.headers),
-            )
-            return classify(reported, model, name, self._key_hint)
-        return ModelError(f"The {name} client failed{aside(without_keys(str(error), client))}.")
+        if not isinstance(error, anthropic.APIStatusError):
+            return unanswered(error, anthropic, self._name, client)
+        of_bedrock = error.body.get("message") if isinstance(error.body, dict) else None
+        reported = ApiError(
+            error.status_code,
+            error.type or "",
+            error.error_code or "",
+            without_keys(error.api_message or str(of_bedrock or ""), client),
+            retry_after(error.response.headers),
+        )
+        return classify(reported, model, self._name, self._key_hint)
 
 
 async def _send_bytes(

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from arc._models.failures import OverloadError, TransientError
-from arc._models.fold import GARBLED, Fold
+from arc._models.failures import GARBLED, OverloadError, TransientError
+from arc._models.provider import Fold
 
 Json = dict[str, Any]
 _TEXT = 0  # the block of the reply's text; each call has one after it

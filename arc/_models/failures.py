@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from arc._core.errors import ContextOverflowError, ModelError, Suspended
 from arc._core.text import one_line, well_formed
 
+GARBLED = "The model's API sent a reply that could not be read"
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -70,7 +71,7 @@ class ApiError:
 
 
 def classify(
-    error: ApiError, model: str, provider: str = "Anthropic", key_hint: str = "its key"
+    error: ApiError, model: str, provider: str, key_hint: str = "its key"
 ) -> ModelError | Suspended:
     """The exception that makes the gateway retry, fall back, compact, pause or fail."""
     status = _STATUS_OF_TYPE.get(error.type, 500) if error.status == 200 else error.status

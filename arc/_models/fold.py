@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from arc._core.models import Block
-from arc._models.failures import TransientError
+from arc._models.failures import GARBLED, TransientError
 
-GARBLED = "The model's API sent a reply that could not be read"
 _FIELD_OF_DELTA = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -16,7 +15,7 @@ _FIELD_OF_DELTA = {
 }
 
 
-class Fold:
+class PartialReply:
     """Whatever has arrived so far, so a broken stream still shows the usage it reported."""
 
     def __init__(
@@ -25,7 +24,7 @@ class Fold:
         on_begin: Callable[[], None] | None = None,
     ) -> None:
         self.usage: dict[str, Any] = {}
-        self.may_be_billed = False  # the request went out, and is not known to have been refused
+        self.may_be_billed = False
         self.stop_reason: str | None = None
         self.refusal_category: str | None = None
         self._on_text = on_text

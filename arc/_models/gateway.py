@@ -8,7 +8,7 @@ from arc._core.settings import Settings
 from arc._models.catalogue import Catalogue
 from arc._models.failures import TransientError
 from arc._models.fallbacks import Route
-from arc._models.fold import Fold
+from arc._models.fold import PartialReply
 from arc._models.provider import Provider
 from arc._models.registry import Registry, can_search
 from arc._models.relay import TextRelay
@@ -97,10 +97,12 @@ class Gateway:
                     relay.finish()
                 return reply
 
-    async def _attempt(self, choice: ModelChoice, tab: Tab, relay: TextRelay | None) -> Fold:
+    async def _attempt(
+        self, choice: ModelChoice, tab: Tab, relay: TextRelay | None
+    ) -> PartialReply:
         if relay:
             relay.begin_attempt()
-        fold = Fold(relay.send if relay else None, tab.request.on_begin)
+        fold = PartialReply(relay.send if relay else None, tab.request.on_begin)
         async with contextlib.AsyncExitStack() as held:
             # The budget comes first, so that a task short of money ties up no other's slots.
             with tab.waiting():
@@ -118,7 +120,7 @@ class Gateway:
         return name.lower() in self.tiers
 
 
-def _reply(fold: Fold, model: str, tab: Tab) -> ModelReply:
+def _reply(fold: PartialReply, model: str, tab: Tab) -> ModelReply:
     if fold.stop_reason is None:
         raise TransientError(f"The reply from {model} ended before it was complete")
     if fold.stop_reason == "schema_enforcement_failed":

@@ -19,8 +19,11 @@ from arc._models.connections import (
     Clients,
     copy_of,
     never_connected,
+    too_slow,
+    unanswered,
 )
 from arc._models.failures import (
+    GARBLED,
     ApiError,
     TransientError,
     aside,
@@ -28,7 +31,7 @@ from arc._models.failures import (
     retry_after,
     without_keys,
 )
-from arc._models.fold import GARBLED, Fold
+from arc._models.provider import Fold
 from arc._models.watchdog import watchdog
 
 if TYPE_CHECKING:
@@ -48,7 +51,7 @@ class OpenAIProvider:
         self._endpoint = endpoint or Endpoint()
         self._given = client
         self._stream_timeout = settings.stream_timeout
-        self._clients = Clients(self._build_client, owned=client is None)
+        self._clients = Clients(name, self._build_client, owned=client is None)
         self._wanting_new_limit: set[str] = set()
 
     def check_credentials(self) -> None:
@@ -115,7 +118,7 @@ class OpenAIProvider:
         from openai import AsyncStream
 
         reply, patience = ChatStream(fold), self._stream_timeout * TIMEOUTS_OF_PINGS
-        async with watchdog(patience, self._too_slow(client)) as feed_watchdog:
+        async with watchdog(patience, too_slow(self._name, client)) as feed_watchdog:
             fold.may_be_billed = True
             stream = await client.post(
                 "/chat/completions",
@@ -134,10 +137,7 @@ class OpenAIProvider:
         return self._endpoint.key or ambient.strip() or None
 
     def _build_client(self) -> "AsyncOpenAI":
-        try:
-            self.check_credentials()
-        except ConfigError as error:
-            raise ModelError(str(error)) from None
+        self.check_credentials()
         with collecting_less_often():
             import openai
 
@@ -146,36 +146,24 @@ class OpenAIProvider:
             return copy
         key, url = self._key() or credentials.NO_KEY, self._endpoint.base_url
         headers = credentials.own_headers("OPENAI_CUSTOM_HEADERS", key, openai.omit)
-        try:
-            client = openai.AsyncOpenAI(
-                api_key=key,
-                base_url=url,
-                default_headers=headers if url else None,
-                max_retries=0,
-                timeout=openai.Timeout(self._stream_timeout, connect=CONNECT_SECONDS),
-            )
-        except Exception as error:  # A proxy, certificates or the URL can be at fault.
-            detail = aside(without_keys(str(error)))
-            raise ModelError(f"The {self._name} client could not be set up{detail}.") from None
+        client = openai.AsyncOpenAI(
+            api_key=key,
+            base_url=url,
+            default_headers=headers if url else None,
+            max_retries=0,
+            timeout=openai.Timeout(self._stream_timeout, connect=CONNECT_SECONDS),
+        )
         if url:
             client.organization = client.project = client.admin_api_key = None
         return client
-
-    def _too_slow(self, client: "AsyncOpenAI") -> str:
-        return f"The {self._name} API at {client.base_url.netloc.decode()} did not answer in time"
 
     def _translated(
         self, error: Exception, client: "AsyncOpenAI", model: str
     ) -> ModelError | Suspended:
         import openai
 
-        name, host = self._name, client.base_url.netloc.decode()
-        if isinstance(error, openai.APITimeoutError):
-            return TransientError(self._too_slow(client))
-        if isinstance(error, openai.APIConnectionError):
-            return TransientError(f"The connection to the {name} API at {host} failed")
-        if not isinstance(error, openai.APIError):
-            return ModelError(f"The {name} client failed{aside(without_keys(str(error), client))}.")
+        if isinstance(error, openai.APIConnectionError) or not isinstance(error, openai.APIError):
+            return unanswered(error, openai, self._name, client)
         code, wait = error.code or "", None
         if isinstance(error, openai.APIStatusError):
             status, wait = error.status_code, retry_after(error.response.headers)
@@ -185,8 +173,8 @@ class OpenAIProvider:
         message = without_keys(str(said or error.message), client)
         reported = ApiError(status, str(error.type or ""), code, message, wait)
         is_ambient = self._given is None and not (self._endpoint.base_url or self._endpoint.key)
-        hint = "OPENAI_API_KEY" if is_ambient else f"the key of providers.{name}"
-        return classify(reported, model, name, hint)
+        hint = "OPENAI_API_KEY" if is_ambient else f"the key of providers.{self._name}"
+        return classify(reported, model, self._name, hint)
 
 
 def _asks_for_new_limit(error: Exception) -> bool:

@@ -1,9 +1,17 @@
 """What the gateway asks of a provider."""
 
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from arc._core.models import ModelRequest
-from arc._models.fold import Fold
+
+
+class Fold(Protocol):
+    """Where a provider reports one attempt."""
+
+    may_be_billed: bool  # the request went out, and is not known to have been refused
+
+    def add(self, event: Any) -> None:
+        """Take the next event of a Messages stream, as a dict."""
 
 
 @runtime_checkable

@@ -9,9 +9,8 @@ from arc._core.settings import Endpoint, Settings
 from arc._models.anthropic_provider import AnthropicProvider
 from arc._models.catalogue import Catalogue
 from arc._models.credentials import is_async_client
-from arc._models.fold import Fold
 from arc._models.names import ANTHROPIC, PROVIDER_NAME, split
-from arc._models.provider import Provider
+from arc._models.provider import Fold, Provider
 from arc._models.tiers import Tiers
 
 _DEFAULTS = {

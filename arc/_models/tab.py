@@ -9,7 +9,7 @@ from typing import cast
 from arc._core.models import Meter, ModelChoice, ModelRequest, TaskMeter
 from arc._core.usage import Charge, Reservation, Tokens
 from arc._models.catalogue import Catalogue
-from arc._models.fold import Fold
+from arc._models.fold import PartialReply
 from arc._models.prices import priced
 from arc._models.worst_case import quote_for
 
@@ -27,7 +27,7 @@ class Tab:
         return self._task.waiting() if self._task else contextlib.nullcontext()
 
     @contextlib.asynccontextmanager
-    async def paying(self, choice: ModelChoice, fold: Fold) -> AsyncIterator[ModelRequest]:
+    async def paying(self, choice: ModelChoice, fold: PartialReply) -> AsyncIterator[ModelRequest]:
         """Gives the request as the budget allows it, and charges for what `fold` ends up with."""
         request = self._catalogue.fitted(self.request, choice.model)
         reservation = await self._reserve(request, choice)
@@ -50,7 +50,7 @@ class Tab:
         return await self._task.reserve(quote_for(request, choice, price, window))
 
     def _charge(
-        self, choice: ModelChoice, fold: Fold, reservation: Reservation | None
+        self, choice: ModelChoice, fold: PartialReply, reservation: Reservation | None
     ) -> Charge | None:
         tokens = self.latest = priced(fold.usage, self._catalogue.prices.get(choice.model))
         if reservation is None:

@@ -13,7 +13,7 @@ from arc.testing._errors import Rejection
 from arc.testing._prefix import Prefix
 from arc.testing._request import Request
 from arc.testing._script import Player, Script
-from arc.testing._steps import Fault, Reply
+from arc.testing._steps import Failure, Reply
 from arc.testing._validation import MAX_OUTPUT_TOKENS, check_body, check_model, parse_body
 
 MAX_BODY_BYTES = 32_000_000
@@ -32,7 +32,7 @@ class MessagesApi:
         self, script: "Script | None", latency: float, record: bool, context_window: int
     ) -> None:
         self.latency = latency
-        self.record = record
+        self._record = record
         self.context_window = context_window
         self.requests: list[Request] = []
         self.rejected: list[str] = []
@@ -64,11 +64,11 @@ class MessagesApi:
                     raise Rejection("An API key is required.", 401)
                 return await handler(request)
             except web.HTTPClientError as error:
-                return _wire.error_response(Fault.status(error.status, error.text))
+                return _wire.refusal(error.status, error.text or error.reason)
             except Rejection as rejection:
                 if rejection.status == 400:
                     self.rejected.append(str(rejection))
-                return _wire.error_response(Fault.status(rejection.status, str(rejection)))
+                return _wire.refusal(rejection.status, str(rejection))
 
         app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
         app.router.add_post("/v1/messages", self._messages)
@@ -95,7 +95,7 @@ class MessagesApi:
     async def _messages(self, http: web.Request) -> web.StreamResponse:
         request, prefix = self._accept(parse_body(await http.read()), http)
         quote = self._cache.quote(request.model, prefix)
-        if self.record:
+        if self._record:
             self.requests.append(request)
         self._in_flight += 1
         self.peak_in_flight = max(self.peak_in_flight, self._in_flight)
@@ -136,7 +136,7 @@ class MessagesApi:
         self, http: web.Request, request: Request, prefix: Prefix, quote: Quote
     ) -> web.StreamResponse:
         step = await self._player.answer(request)
-        fault, reply = (step, Reply(step.after)) if isinstance(step, Fault) else (None, step)
+        fault, reply = (step, Reply(step.after)) if isinstance(step, Failure) else (None, step)
         if wait := self.latency + reply.delay:
             await asyncio.sleep(wait)
         if fault and fault.kind == "stall":

@@ -9,7 +9,7 @@ from aiohttp import web
 from arc.testing._blocks import Json, to_json
 from arc.testing._errors import error_body, require
 from arc.testing._history import check_fields
-from arc.testing._steps import Fault
+from arc.testing._steps import Failure
 
 PATH = "/v1/chat/completions"
 _FIELDS = {
@@ -80,7 +80,7 @@ def _block(part: Json, role: str, where: str) -> Json:
     return {"type": "document" if kind == "file" else "image", "source": source}
 
 
-def streamed_response(message: Json, fault: Fault | None) -> web.Response:
+def streamed_response(message: Json, fault: Failure | None) -> web.Response:
     choices: list[Json] = [{"delta": delta, "finish_reason": None} for delta in _deltas(message)]
     if not fault:
         reason = _FINISH_REASONS.get(message["stop_reason"], "stop")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from arc.testing._blocks import text_of
 from arc.testing._errors import Rejection
 from arc.testing._request import Request
-from arc.testing._steps import Call, Fault, Part, Reply
+from arc.testing._steps import Call, Failure, Fault, Part, Reply
 
 Step: TypeAlias = (
     "Part | Sequence[Part] | Reply | Fault | tuple[Step, ...]"
@@ -24,10 +24,10 @@ class Player:
         self.script = script
         self._attempts: Counter[int] = Counter()
 
-    async def answer(self, request: Request) -> Reply | Fault:
+    async def answer(self, request: Request) -> Reply | Failure:
         step = self._choose(request)
         depth = 0
-        while not isinstance(step, Reply | Fault):
+        while not isinstance(step, Reply | Failure):
             if isinstance(step, str | Call | dict):
                 step = Reply(step)
             elif isinstance(step, list):

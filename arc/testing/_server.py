@@ -26,6 +26,7 @@ class ScriptedServer(MessagesApi):
     def __init__(
         self,
         script: "Script | None" = None,
+        *,
         latency: float = 0.0,
         record: bool = True,
         context_window: int = 1_000_000,

@@ -1,7 +1,7 @@
 """What a script can answer with."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from arc.testing._blocks import Json
 from arc.testing._errors import ERROR_TYPES
@@ -48,9 +48,51 @@ class Reply:
         self.delay = delay
 
 
-@dataclass(frozen=True)
 class Fault:
-    """A way for a request to fail. `after` is the text that is streamed before it does."""
+    """The ways for a request to fail. `after` is the text that is streamed before it does."""
+
+    @staticmethod
+    def status(
+        code: int,
+        message: str | None = None,
+        type: str | None = None,
+        error_code: str | None = None,
+        retry_after: float | None = None,
+    ) -> "Fault":
+        """An HTTP error, of the type that the API gives that status unless told otherwise."""
+        type = type or ERROR_TYPES.get(code) or ERROR_TYPES[500 if code >= 500 else 400]
+        return Failure("status", code, type, message or f"Scripted {type}", error_code, retry_after)
+
+    @staticmethod
+    def stream_error(type: str = "overloaded_error", after: str = "partial text") -> "Fault":
+        """An error event in a stream that began with status 200."""
+        code = next((code for code, known in ERROR_TYPES.items() if known == type), 500)
+        return Failure("stream_error", code, type, f"Scripted {type}", after=after)
+
+    @staticmethod
+    def drop(after: str = "partial text") -> "Fault":
+        """The connection closes in the middle of the response."""
+        return Failure("drop", after=after)
+
+    @staticmethod
+    def truncate(after: str = "partial text") -> "Fault":
+        """The response ends cleanly, but without a stop reason."""
+        return Failure("truncate", after=after)
+
+    @staticmethod
+    def empty() -> "Fault":
+        """Status 200 with no body."""
+        return Failure("empty")
+
+    @staticmethod
+    def stall() -> "Fault":
+        """No answer, until the client or the server closes."""
+        return Failure("stall")
+
+
+@dataclass(frozen=True)
+class Failure(Fault):
+    """A fault, as the server acts it out."""
 
     kind: Literal["status", "stream_error", "drop", "truncate", "empty", "stall"]
     code: int = 200
@@ -59,42 +101,3 @@ class Fault:
     error_code: str | None = None
     retry_after: float | None = None
     after: str = ""
-
-    @classmethod
-    def status(
-        cls,
-        code: int,
-        message: str | None = None,
-        type: str | None = None,
-        error_code: str | None = None,
-        retry_after: float | None = None,
-    ) -> Self:
-        """An HTTP error, of the type that the API gives that status unless told otherwise."""
-        type = type or ERROR_TYPES.get(code) or ERROR_TYPES[500 if code >= 500 else 400]
-        return cls("status", code, type, message or f"Scripted {type}", error_code, retry_after)
-
-    @classmethod
-    def stream_error(cls, type: str = "overloaded_error", after: str = "partial text") -> Self:
-        """An error event in a stream that began with status 200."""
-        code = next((code for code, known in ERROR_TYPES.items() if known == type), 500)
-        return cls("stream_error", code, type, f"Scripted {type}", after=after)
-
-    @classmethod
-    def drop(cls, after: str = "partial text") -> Self:
-        """The connection closes in the middle of the response."""
-        return cls("drop", after=after)
-
-    @classmethod
-    def truncate(cls, after: str = "partial text") -> Self:
-        """The response ends cleanly, but without a stop reason."""
-        return cls("truncate", after=after)
-
-    @classmethod
-    def empty(cls) -> Self:
-        """Status 200 with no body."""
-        return cls("empty")
-
-    @classmethod
-    def stall(cls) -> Self:
-        """No answer, until the client or the server closes."""
-        return cls("stall")

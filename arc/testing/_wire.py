@@ -6,20 +6,25 @@ from contextlib import suppress
 from aiohttp import web
 
 from arc.testing._blocks import Json, to_json
-from arc.testing._errors import error_body
-from arc.testing._steps import Fault
+from arc.testing._errors import ERROR_TYPES, error_body
+from arc.testing._steps import Failure
 
 _DELTAS_PER_BLOCK = 3
 _SSE = "text/event-stream"
 
 
-def error_response(fault: Fault) -> web.Response:
+def refusal(status: int, message: str) -> web.Response:
+    kind = ERROR_TYPES.get(status, ERROR_TYPES[400])
+    return error_response(Failure("status", status, kind, message))
+
+
+def error_response(fault: Failure) -> web.Response:
     headers = {} if fault.retry_after is None else {"retry-after": f"{fault.retry_after:g}"}
     body = error_body(fault.type, fault.message, fault.error_code)
     return web.json_response(body, status=fault.code, headers=headers)
 
 
-def whole_response(message: Json, fault: Fault | None) -> web.Response:
+def whole_response(message: Json, fault: Failure | None) -> web.Response:
     if fault and fault.kind == "stream_error":
         return error_response(fault)
     if fault:
@@ -30,7 +35,7 @@ def whole_response(message: Json, fault: Fault | None) -> web.Response:
     return web.json_response(message, dumps=to_json)
 
 
-def streamed_response(message: Json, fault: Fault | None) -> web.Response:
+def streamed_response(message: Json, fault: Failure | None) -> web.Response:
     events = list(_events(message))
     if fault:
         ending = ("content_block_stop", "message_delta", "message_stop")

@@ -160,8 +160,8 @@ async def test_an_unfinished_reply_runs_no_tool(it, server, reason):
 
 
 async def test_passing_faults_are_retried_and_no_text_is_streamed_twice(it, server):
-    broken = [Fault("truncate", after="do"), Fault("stream_error", 500, "api_error", "oops")]
-    server.script = {"": [(Fault.status(429), Fault.status(500), *broken, Fault("empty"), "done")]}
+    broken = [Fault.truncate("do"), Fault.stream_error("api_error", after="")]
+    server.script = {"": [(Fault.status(429), Fault.status(500), *broken, Fault.empty(), "done")]}
     assert (await it.ask(model=MODEL)).content == [text_block("done")]
     assert "".join(text for text, _ in it.streamed) == "done"
     assert len(server.requests) == 6
@@ -186,14 +186,14 @@ async def test_a_lasting_fault_is_raised_at_once_unbilled_and_without_the_key(
 
 
 async def test_a_silent_server_is_given_up_on(entry, connect, server):
-    server.script = {"": [Fault("stall")]}
+    server.script = {"": [Fault.stall()]}
     caller = connect(providers={"it": entry}, stream_timeout=0.05, max_retries=0)
     with pytest.raises(ModelError, match="in time"):
         await caller.ask(model=MODEL)
 
 
 async def test_it_can_be_looked_up_cancelled_closed_and_used_again(it, server):
-    server.script = {"": [(Fault("stall"), "done")]}
+    server.script = {"": [(Fault.stall(), "done")]}
     assert "retires" not in (await it.gateway.look_up(MODEL) or "")
     asking = asyncio.create_task(it.ask(model=MODEL))
     while not (server.requests or asking.done()):

@@ -7,7 +7,7 @@ import pytest
 from anthropic.lib.streaming._messages import accumulate_event
 from anthropic.types import ContentBlock
 
-from arc._models.fold import Fold
+from arc._models.fold import PartialReply
 
 TEXT = 'Né "quoted" \\ 🐎\n' * 3
 CITATION = {"type": "web_search_result_location", "url": "u", "title": None, "cited_text": "c"}
@@ -59,7 +59,7 @@ def test_the_fold_agrees_with_the_sdk_on_every_block_type(seed):
     totals = {"output_tokens": 70, "input_tokens": 12, "cache_read_input_tokens": None}
     events.append({"type": "message_delta", "delta": ending, "usage": totals})
 
-    fold, message, buffers = Fold(), None, {}
+    fold, message, buffers = PartialReply(), None, {}
     for event in events:
         fold.add(copy.deepcopy(event))
         message = accumulate_event(event=event, current_snapshot=message, json_bufs=buffers)
@@ -71,7 +71,7 @@ def test_the_fold_agrees_with_the_sdk_on_every_block_type(seed):
 
 
 def test_cut_off_tool_input_is_never_a_plausible_part():
-    fold = Fold()
+    fold = PartialReply()
     block = {"type": "tool_use", "id": "a", "name": "Bash", "input": {}}
     delta = {"type": "input_json_delta", "partial_json": '{"path": "a", "text": "hal'}
     fold.add({"type": "content_block_start", "index": 0, "content_block": block})

@@ -1,11 +1,15 @@
 import asyncio
+import gzip
 import json
 import random
 import re
 import time
 
+import aiohttp
 import anthropic
+import openai
 import pytest
+from aiohttp import web
 
 from arc._core.errors import ContextOverflowError, ModelError, Suspended
 from arc._core.models import Message, ModelRequest, text_block, text_of
@@ -198,3 +202,27 @@ async def test_a_whole_reply_is_kept_when_its_stream_never_ends(unfinished, conn
 async def test_a_garbled_stream_is_retried(unfinished, connect, event):
     with pytest.raises(ModelError, match="could not be read, after 2 attempts"):
         await connect(base_url=await unfinished(START, event), max_retries=1).ask()
+
+
+@pytest.mark.parametrize("own_client", [False, True])
+@pytest.mark.parametrize("sdk", ["anthropic", "openai"])
+async def test_a_stream_whose_gzip_body_is_corrupt_is_retried(
+    server, serve, connect, sdk, own_client
+):
+    paths = []
+
+    async def corrupt_once(http):
+        paths.append(http.path)
+        if len(paths) > 1:
+            sent, key = await http.json(), {"x-api-key": "k"}
+            async with aiohttp.request("POST", server.url + http.path, json=sent, headers=key) as r:
+                return web.Response(body=await r.read(), content_type=r.content_type)
+        body = gzip.compress(b"event: ping\n\n")[:10] + b"\xff" * 40
+        return web.Response(body=body, headers={"content-encoding": "gzip"})
+
+    url = await serve(corrupt_once) + "/v1" * (sdk == "openai")
+    kind = anthropic.AsyncAnthropic if sdk == "anthropic" else openai.AsyncOpenAI
+    async with kind(api_key="k", base_url=url) as client:
+        entry = client if own_client else {"type": sdk, "base_url": url, "api_key": "k"}
+        reply = await connect(providers={"it": entry}).ask(model="it:claude-haiku-5-5")
+    assert (text_of(reply.content), len(paths)) == ("done", 2)

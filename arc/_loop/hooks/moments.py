@@ -50,10 +50,12 @@ class AfterResponse(Moment):
     usage: Tokens
 
 
-@dataclass(frozen=True)
 class ToolDecision:
-    """Made by `BeforeTool.change`, `deny` or `supply`."""
+    """Made by `BeforeTool.change`, `deny` or `supply`, for the hook to return."""
 
+
+@dataclass(frozen=True)
+class Decision(ToolDecision):
     kind: Literal["change", "deny", "supply"]
     value: Any
 
@@ -68,15 +70,15 @@ class BeforeTool(Moment):
 
     def change(self, /, **arguments: Any) -> ToolDecision:
         """Run it with these values. The other arguments stay as they are."""
-        return ToolDecision("change", arguments)
+        return Decision("change", arguments)
 
     def deny(self, reason: str = "The application does not allow it.") -> ToolDecision:
         """Do not run it, and tell the model why."""
-        return ToolDecision("deny", reason)
+        return Decision("deny", reason)
 
     def supply(self, result: Any) -> ToolDecision:
         """Do not run it, and take this as what it returned."""
-        return ToolDecision("supply", result)
+        return Decision("supply", result)
 
 
 @dataclass(frozen=True)

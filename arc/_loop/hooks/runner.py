@@ -17,7 +17,7 @@ from arc._core.text import one_line, well_formed
 from arc._core.transcript import Entry, without_thinking
 from arc._loop.clock import Clock
 from arc._loop.hooks import moments
-from arc._loop.hooks.moments import ToolDecision
+from arc._loop.hooks.moments import Decision
 from arc._loop.hooks.registry import Hook, HookRegistry
 from arc._loop.hooks.reshaping import reshaped, sendable
 from arc._loop.journal import Conversation
@@ -92,9 +92,7 @@ class Hooks:
             )
             await self._call(hook, moment)
 
-    async def before_tool(
-        self, call: Block, tool: Tool | None
-    ) -> tuple[Block, ToolDecision | None]:
+    async def before_tool(self, call: Block, tool: Tool | None) -> tuple[Block, Decision | None]:
         """The call as it is to run, and the denial or the result if it is not to."""
         transcript, hooks = self.conversation.transcript, self._named("before_tool")
         # What was begun or changed before a resume stands.
@@ -108,7 +106,7 @@ class Hooks:
                 return call, None
             moment = moments.BeforeTool(self.thread, call["id"], call["name"], valid)
             accept = partial(_checked_decision, tool=tool, arguments=arguments)
-            failure = ToolDecision("deny", "The application's check of this call failed.")
+            failure = Decision("deny", "The application's check of this call failed.")
             decision = await self._call(hook, moment, accept, failure)
             if decision and decision.kind == "change":
                 arguments, decision = decision.value, None
@@ -187,7 +185,7 @@ class Hooks:
         hook: Hook,
         moment: moments.Moment,
         accept: Callable[[Any], Any] | None = None,
-        on_failure: ToolDecision | None = None,
+        on_failure: Decision | None = None,
     ) -> Any:
         """What `accept` makes of the hook's answer. One that it refuses is the hook's failure."""
         try:
@@ -225,8 +223,8 @@ class _HeldEnding(Conversation):
         self.ending = {"status": status, **outcome}
 
 
-def _checked_decision(answer: Any, tool: Tool, arguments: dict[str, Any]) -> ToolDecision:
-    if not isinstance(answer, ToolDecision):
+def _checked_decision(answer: Any, tool: Tool, arguments: dict[str, Any]) -> Decision:
+    if not isinstance(answer, Decision):
         raise TypeError(
             "it must return None, or its argument's change(), deny() or supply(), "
             f"not {type(answer).__name__}"
@@ -238,7 +236,7 @@ def _checked_decision(answer: Any, tool: Tool, arguments: dict[str, Any]) -> Too
         tool.validate(deepcopy(changed))
     except InvalidCallError as error:
         raise ValueError(f"its change does not fit. {error}") from None
-    return ToolDecision("change", changed)
+    return Decision("change", changed)
 
 
 def _follow_up(answer: Any) -> str:
