@@ -21,13 +21,12 @@ from arc._workers.link import Link
 from arc._workers.messages import Brief, Note, Order, Signals
 from arc._workers.questions import SharedQuestions
 from arc._workers.queues import Queues, run_thread
-from arc._workers.roster import Card, Roster
+from arc._workers.roster import Roster
+from arc._workers.staffing import Staffing
 
-PATIENCE_SECONDS = 4.0  # for a worker that is starting, or finding Redis again
 _ROUND_SECONDS = 0.5
 _OVERDUE_SECONDS = 15.0  # its job may be lost, and a second one does no harm
 _POLL_SECONDS = 0.02
-_OBJECTIONS_SHOWN = 5
 
 
 @dataclass
@@ -64,12 +63,9 @@ class Dispatcher:
         self._link = link
         self._board = board
         self._order = order
-        self._workspace_id = workspace_id
+        self._staffing = Staffing(workspace_id, order.tools)
         self._desk = Desk(running, questions, board)
         self._tickets: dict[str, _Ticket] = {}
-        self._cards: list[Card] = []
-        self._refusals: dict[str, str] = {}
-        self._alone_since: float | None = None
         self._has_unsent = asyncio.Event()
         self._signals: Signals | None = None
         self._signalling = asyncio.Lock()
@@ -160,7 +156,7 @@ class Dispatcher:
         elif note.kind == "passed":
             ticket.queue = None
             if note.text:
-                self._refusals[note.worker] = note.text
+                self._staffing.refusals[note.worker] = note.text
         else:
             ticket.settle(note)
 
@@ -169,7 +165,7 @@ class Dispatcher:
         store, scope = self._repository.store, self._repository.scope
         tickets = [each for each in self._tickets.values() if not each.outcome.done()]
         posted = await self._check_our_standing(tickets)
-        self._cards = await Roster(self._link).alive()
+        self._staffing.cards = await Roster(self._link).alive()
         taken = await self._board.tend({each.episode_id: each.id for each in tickets})
         held = await asyncio.gather(*(is_held(store, scope, thread_lease(e)) for e in taken))
         at_work = set(itertools.compress(taken, held))
@@ -177,7 +173,7 @@ class Dispatcher:
         idle = [t for t in tickets if t.episode_id not in at_work and not t.outcome.done()]
         dropped = [ticket.episode_id for ticket in idle if ticket.episode_id in taken]
         ended = {e.id for e in await self._repository.episodes.get_many(dropped)} if dropped else ()
-        queues, stop = self._capacities(), self._stop() or self._lack_of_workers()
+        queues, stop = self._staffing.capacities(), self._stop() or self._staffing.lack()
         for ticket in idle:
             if ticket.episode_id in ended:
                 ticket.settle(Note(ticket=ticket.id, kind="ended"))
@@ -213,7 +209,7 @@ class Dispatcher:
                 self._has_unsent.clear()
                 load = Counter(ticket.queue for ticket in self._tickets.values())
                 for ticket in list(self._tickets.values()):
-                    if ticket.queue or not (room := self._capacities()):
+                    if ticket.queue or not (room := self._staffing.capacities()):
                         continue
                     queue = min((load[name] / room[name], name) for name in room)[1]
                     key = f"{ticket.id}:{next(self._jobs)}"
@@ -246,34 +242,6 @@ class Dispatcher:
         except Suspended as suspension:
             return suspension
         return None
-
-    def _objection(self, card: Card) -> str | None:
-        objection = card.objection(self._workspace_id, self._order.tools)
-        return objection or self._refusals.get(card.name)
-
-    def _capacities(self) -> Counter[str]:
-        capacities: Counter[str] = Counter()
-        for card in self._cards:
-            if not self._objection(card):
-                capacities[card.queue] += card.concurrency
-        return capacities
-
-    def _lack_of_workers(self) -> Suspended | None:
-        if self._capacities():
-            self._alone_since = None
-            return None
-        self._alone_since = self._alone_since or time.monotonic()
-        if time.monotonic() - self._alone_since < PATIENCE_SECONDS:
-            return None
-        advice = (
-            "Start one with `arc worker`, on the same store and workspace, then resume. "
-            "Or resume without workers."
-        )
-        if not self._cards:
-            return Suspended("workers", f"No worker is alive. {advice}")
-        shown = self._cards[:_OBJECTIONS_SHOWN]
-        objections = " ".join(f"The worker {c.name} {self._objection(c)}." for c in shown)
-        return Suspended("workers", f"No worker can take this task. {objections} {advice}")
 
 
 async def shut_out(repository: Repository, episode_id: str) -> None:

@@ -9,7 +9,7 @@ from arc._core.text import derived_id
 from arc._workers.link import PREFIX, Link
 from arc._workers.messages import VERSION
 
-_CARDS, _EXPIRIES = f"{PREFIX}:cards:{VERSION}", f"{PREFIX}:beats:{VERSION}"
+_CARDS, _EXPIRIES = f"{PREFIX}:cards", f"{PREFIX}:beats"
 # Times are Redis's own, since machines' clocks differ.
 NOW = "local t = redis.call('TIME') local now = t[1] + t[2] / 1e6 "
 _BEAT = f"""{NOW}
@@ -23,13 +23,19 @@ end
 return redis.call('HVALS', KEYS[1])"""
 
 
-class Card(BaseModel):
+class _Badge(BaseModel):
+    """The part of a card that every version must keep, so that each can name the others."""
+
+    version: int = VERSION
     name: str
     process: str
-    workspace: str
-    workspace_id: str
-    tools: list[str]
-    concurrency: int
+
+
+class Card(_Badge):
+    workspace: str = ""
+    workspace_id: str = ""
+    tools: list[str] = []
+    concurrency: int = 0
 
     @property
     def queue(self) -> str:
@@ -37,6 +43,8 @@ class Card(BaseModel):
         return f"{PREFIX}-{derived_id('queue', str(VERSION), self.workspace_id, *self.tools)}"
 
     def objection(self, workspace_id: str, tools: Sequence[str]) -> str | None:
+        if self.version != VERSION:
+            return f"speaks protocol {self.version}, not {VERSION}: install the same Arc on both"
         if workspace_id != self.workspace_id:
             return self.other_folder
         if lacking := sorted(set(tools).difference(self.tools)):
@@ -61,5 +69,9 @@ class Roster:
 
     async def alive(self) -> list[Card]:
         texts = await self._link.call("EVAL", _ALIVE, 2, _CARDS, _EXPIRIES)
-        cards = [Card.model_validate_json(text) for text in texts]
-        return [card for card in cards if not has_died(card.process)]
+        return [card for card in map(_read, texts) if not has_died(card.process)]
+
+
+def _read(text: str) -> Card:
+    badge = _Badge.model_validate_json(text)
+    return Card.model_validate_json(text) if badge.version == VERSION else Card(**dict(badge))

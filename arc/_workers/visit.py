@@ -3,21 +3,19 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from arc._core.errors import LeaseLostError, StoreError, Suspended
 from arc._core.leases import Tenure, holding, is_held
 from arc._core.records import Task
-from arc._core.repository import Repository, session_log
-from arc._core.store import Lease, Write
+from arc._core.repository import session_log
+from arc._core.store import Lease
 from arc._core.transcript import Transcript
 from arc._loop.journal import Conversation, Journal
-from arc._orchestration.control import Control
 from arc._orchestration.pool import stored_episodes
 from arc._orchestration.running import RunningTask
 from arc._orchestration.services import Services
-from arc._orchestration.siblings import Siblings
 from arc._orchestration.thread import Thread
 from arc._workers.board import Board, TaskBoard, thread_lease
 from arc._workers.crew import share_tool_slots
@@ -25,6 +23,7 @@ from arc._workers.ledger import SharedBill
 from arc._workers.messages import Brief, Order, Signals
 from arc._workers.outbox import Line, Outbox
 from arc._workers.questions import WorkerQuestions
+from arc._workers.stand_ins import AfterTheBill, GatedControl, OwnersSiblings, RelayedWarmth
 
 _LOOK_SECONDS = 0.1
 _OWNER_SECONDS = 0.5
@@ -38,46 +37,6 @@ class _HandOver(Suspended):
 
     def __init__(self) -> None:
         super().__init__("interrupted", "The thread has left its worker.")
-
-
-@dataclass
-class _Control(Control):
-    gate: Callable[[], None] = lambda: None
-
-    def check(self) -> None:
-        self.gate()
-
-
-class _AfterTheBill(Repository):
-    """Charges are not fenced, since the money is spent, but are stored before what they bought."""
-
-    def __init__(self, repository: Repository, bill: SharedBill) -> None:
-        super().__init__(repository.store, repository.scope)
-        self._bill = bill
-
-    async def commit(self, writes: Sequence[Write], fence: Lease | None = None) -> None:
-        await self._bill.flush()
-        await super().commit(writes, fence)
-
-
-class _OwnersSiblings(Siblings):
-    """The owner lists the workspace, so that siblings on all workers share one prefix."""
-
-    text = ""
-
-    async def listing(self) -> str:
-        return self.text
-
-
-class _Warmed(asyncio.Event):
-    def __init__(self, line: Line) -> None:
-        super().__init__()
-        self._line = line
-
-    def set(self) -> None:
-        if not self.is_set():
-            self._line.send("warmed")
-        super().set()
 
 
 @dataclass
@@ -160,7 +119,7 @@ class Visit:
         if brief is None:
             return
         line = Line(self._outbox, ticket)
-        journal = Journal(_AfterTheBill(self._repository, self._bill), lease)
+        journal = Journal(AfterTheBill(self._repository, self._bill), lease)
         work = asyncio.create_task(self._work(episode_id, brief, line, journal, tenure))
         stay = self._stays[episode_id] = _Stay(ticket, work)
         tenure.on_lost = lambda: _cancel_once(work)
@@ -216,7 +175,7 @@ class Visit:
         settings = services.settings.model_copy(update={"tell_user": tell_user})
         session = Conversation(journal, session_log(self._task.session_id), Transcript.of([]))
         session.transcript.recalled_ids = brief.recalled_ids
-        control = _Control(self._order.someone_answers, gate=lambda: self._gate(tenure))
+        control = GatedControl(self._order.someone_answers, gate=lambda: self._gate(tenure))
         questions = WorkerQuestions(journal, control, settings, assignment, line)
         running = RunningTask(
             replace(services, settings=settings),
@@ -235,9 +194,11 @@ class Visit:
             questions.refresh(),
             self._bill.recount(episode_id),
         )
-        siblings = _OwnersSiblings(services.workspace, brief.batch_size)
+        siblings = OwnersSiblings(services.workspace, brief.batch_size)
         siblings.text = brief.listing
-        await Thread(running, assignment, parents, siblings, _Warmed(line), brief.batch_size).run()
+        await Thread(
+            running, assignment, parents, siblings, RelayedWarmth(line), brief.batch_size
+        ).run()
 
     def _gate(self, tenure: Tenure) -> None:
         """Before each request and tool call. After a stall the clock knows before Redis can say."""

@@ -3,13 +3,13 @@ import contextlib
 
 import pytest
 
-from arc._workers import crew, dispatcher
+from arc._workers import crew, dispatcher, staffing
 from arc._workers.worker import Worker
 
 
 @pytest.fixture(autouse=True)
 def _no_limit_that_a_busy_machine_reaches(monkeypatch):
-    monkeypatch.setattr(dispatcher, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(staffing, "PATIENCE_SECONDS", 60)
     monkeypatch.setattr(crew, "_CONSOLIDATION_SECONDS", 60)
     monkeypatch.setattr(dispatcher, "_ROUND_SECONDS", 0.2)
 
@@ -17,7 +17,7 @@ def _no_limit_that_a_busy_machine_reaches(monkeypatch):
 @pytest.fixture
 def impatient(monkeypatch):
     """The owner pauses at once when no worker fits."""
-    monkeypatch.setattr(dispatcher, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(staffing, "PATIENCE_SECONDS", 0)
 
 
 @pytest.fixture

@@ -6,11 +6,13 @@ import pytest
 from redis.asyncio import Redis
 
 from arc import ConfigError, ToolGroup, tool
+from arc._core.leases import this_process
 from arc._workers import dispatcher
 from arc._workers.board import Board, TaskBoard
 from arc._workers.link import Link
-from arc._workers.messages import Signals
+from arc._workers.messages import VERSION, Signals
 from arc._workers.queues import Queues
+from arc._workers.roster import Card, Roster
 from arc._workers.traffic import RedisPeers
 from arc.testing import Fault, Reply, call
 
@@ -208,6 +210,21 @@ async def test_a_task_goes_only_to_workers_that_have_its_tools_and_its_folder(
     await start_worker(thread_tools=named("fit", calls))
     assert (await arc.resume(paused.task_id)).status == "completed"
     assert calls == ["fit"] * 3
+
+
+async def test_a_worker_of_a_newer_version_is_named_and_gets_no_job(owner, redis_url, impatient):
+    class NewerCard(Card):
+        tools: dict[str, str]
+
+    link = Link(redis_url)
+    card = NewerCard(version=VERSION + 1, name="ahead", process=this_process(), tools={"a": "b"})
+    await Roster(link).beat(card, 60)
+    await link.close()
+
+    paused = await owner(fan_out(1)).run("Go")
+
+    assert paused.reason == "workers"
+    assert f"The worker ahead speaks protocol {VERSION + 1}" in paused.error
 
 
 async def test_a_task_goes_only_to_workers_that_have_its_guards(
