@@ -77,6 +77,9 @@ class Attempt:
     async def cancel_thread(self, episode_id: str) -> None:
         await self._pool.cancel(episode_id)
 
+    async def wait_for_thread(self, episode_id: str) -> None:
+        await self._pool.wait_for(episode_id)
+
     async def _work(self, director: Director) -> None:
         main, control = self._running.main, self._running.control
         seconds = self._running.services.settings.deadline

@@ -18,6 +18,8 @@ class Steerable(Protocol):
 
     async def cancel_thread(self, episode_id: str) -> None: ...
 
+    async def wait_for_thread(self, episode_id: str) -> None: ...
+
 
 @dataclass
 class Control:

@@ -40,8 +40,7 @@ class PersonChannel:
         """Ask the user and wait. Only for what you cannot find out or safely assume."""
         record = self.question(context, kind="question", question=question, options=options or [])
         self.questions.refuse_past(self.settings.max_questions, record)
-        waiting = f"A question is waiting for an answer: {one_line(record.question, 200)}"
-        return await self.ask(record, Suspended("question", waiting))
+        return await self.ask(record, awaiting_answer(record))
 
     @tool(name="TellUser")
     async def tell_user(self, message: str) -> str:
@@ -72,3 +71,8 @@ class PersonChannel:
         if answer is not None:
             self.tape.answered(question, answer)
         return answer
+
+
+def awaiting_answer(question: Question) -> Suspended:
+    text = one_line(question.question, 200)
+    return Suspended("question", f"A question is waiting for an answer: {text}")

@@ -96,13 +96,23 @@ class ThreadPool:
         if tasks:
             await asyncio.wait(tasks.values())
 
+    async def wait_for(self, episode_id: str) -> None:
+        """Wait until a thread has ended or suspended, even one that is still queued."""
+        if episode_id in self.assignments and episode_id not in self.ended:
+            batch_id = self.assignments[episode_id].batch_id
+            if task := self._tasks.get(episode_id) or self._tasks.get(batch_id or ""):
+                await asyncio.wait([task])
+
     async def settle(self) -> None:
         """Wait until every thread has ended or suspended."""
         if self._tasks:
             await asyncio.wait(self._tasks.values())
 
     async def interrupt(self) -> None:
-        await _stop(list(self._tasks.values()))
+        for task in self._tasks.values():
+            if not task.cancelling():  # a second cancellation would cut its clean-up short
+                task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     async def cancel_unfinished(self, why: str) -> None:
         """Leave an episode for each thread that will now never continue."""
@@ -206,10 +216,3 @@ async def _all(work: Iterable[Awaitable[Episode]]) -> None:
     for outcome in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
-
-
-async def _stop(tasks: Sequence[asyncio.Task[Episode]]) -> None:
-    for task in tasks:
-        if not task.cancelling():  # a second cancellation would cut its clean-up short
-            task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

@@ -11,7 +11,10 @@ async def as_it_stands(repository: Repository, task: Task) -> Task:
     lease = task_lease(task.id)
     if task.status != "running" or await is_held(repository.store, repository.scope, lease):
         return task
-    task = await repository.tasks.get(task.id) or task  # it may have just ended
+    return _stopped(await repository.tasks.get(task.id) or task)  # it may have just ended
+
+
+def _stopped(task: Task) -> Task:
     interrupted = {"status": "paused", "reason": "interrupted"}
     return task.model_copy(update=interrupted) if task.status == "running" else task
 
@@ -26,8 +29,7 @@ async def interrupted_result(
     if fault and task.status in ("running", "paused"):
         error = f"{fault} The task {task_id} can be resumed from its last stored step."
         task = task.model_copy(update={"status": "paused", "reason": "store", "error": error})
-    interrupted = task.model_copy(update={"status": "paused", "reason": "interrupted"})
-    return await result_of(repository, interrupted if task.status == "running" else task)
+    return await result_of(repository, _stopped(task))
 
 
 async def result_of(repository: Repository, task: Task) -> RunResult:

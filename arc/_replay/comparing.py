@@ -1,4 +1,7 @@
-"""How a request differs from the recorded one. Both are as a recording holds them."""
+"""How a request or an ending differs from the recorded one.
+
+Both requests are as a recording holds them.
+"""
 
 import json
 from collections.abc import Container, Iterator, Sequence
@@ -7,7 +10,8 @@ from itertools import zip_longest
 from typing import Any
 
 from arc._core.models import Block
-from arc._replay.entries import Said, in_common
+from arc._core.records import Episode
+from arc._replay.entries import Ending, Said, in_common
 
 _BEFORE, _AFTER = 30, 70  # characters shown around a difference
 _NOTICE = "<arc-notice>"
@@ -47,6 +51,13 @@ def in_messages(recorded: Sequence[Said], live: Sequence[Said], start: int) -> I
             before = live[number - 2]["content"] if 1 < number <= len(live) else []
             names = {b["id"]: b["name"] for b in before if b["type"] == "tool_use"}
             yield from _in_message(number, _Parts(was["content"]), _Parts(now["content"]), names)
+
+
+def in_ending(recorded: Ending, live: Episode) -> Iterator[Difference]:
+    yield from in_text("the status", recorded.status, live.status)
+    was, now = ({a.path: a.sha256 for a in each.artifacts} for each in (recorded, live))
+    for path in was | now:
+        yield from in_text(f"the artifact {path}", was.get(path, "none"), now.get(path, "none"))
 
 
 class _Parts:

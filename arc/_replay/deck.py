@@ -75,6 +75,16 @@ class Deck(Tape, ABC):
     ) -> RunResult:
         """One attempt at the task."""
 
+    @abstractmethod
+    def _watch(self, event: Event) -> None: ...
+
+    def _watching(self, publish: Publish) -> Publish:
+        def watch(event: Event) -> None:
+            self._watch(event)
+            publish(event)
+
+        return watch
+
     def _taped(self, services: Services) -> Services:
         async def compress(episode: Episode, trace: Sequence[Message], meter: Meter) -> str:
             token = _summarised.set(episode.id)

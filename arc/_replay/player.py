@@ -1,7 +1,6 @@
 """Answering a task's requests from a recording. Nothing here can reach a model."""
 
 import asyncio
-import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from arc._core.errors import (
     ToolError,
     UnaffordablePrompt,
 )
-from arc._core.events import Event, InputNeeded, ThreadEnd, ThreadStart
+from arc._core.events import Event, ThreadEnd, ThreadStart
 from arc._core.memory import Notes
 from arc._core.models import (
     Meter,
@@ -26,7 +25,7 @@ from arc._core.models import (
     TextListener,
     text_of,
 )
-from arc._core.records import Episode, Question, RunResult
+from arc._core.records import Question, RunResult
 from arc._core.repository import Repository, session_log
 from arc._core.store import Append, Write
 from arc._core.tape import Permit
@@ -41,6 +40,7 @@ from arc._replay import comparing
 from arc._replay.comparing import Difference
 from arc._replay.deck import Check, Deck, Publish, RunTask, conversation_of, is_aside
 from arc._replay.entries import ORCHESTRATOR, Dialogue, Exchange, Failure
+from arc._replay.findings import Findings
 from arc._replay.portable import Portable, StoredMessages
 from arc._replay.recording import Recording
 from arc._tools.context import ToolContext
@@ -54,10 +54,7 @@ class Player(Deck):
         super().__init__(path, portable)
         self._recording = recording
         self._dialogues: dict[str, tuple[Dialogue, StoredMessages]] = {}
-        self._actions: dict[str, str] = {}
-        self._working: dict[str, asyncio.Event] = {}  # each is set once its thread stops
-        self._warnings: dict[tuple[str, str], str] = {}
-        self._mismatch: str | None = None
+        self._findings = Findings(path)
 
     def request(self, check: Check, prompt: str | None, options: Any) -> TaskRequest:
         """The recorded arguments stand for those that were left out."""
@@ -87,24 +84,20 @@ class Player(Deck):
         control: Control,
         publish: Publish,
     ) -> RunResult:
-        def watch(event: Event) -> None:
-            self._watch(event)
-            publish(event)
-
         repository, header = services.repository, self._recording.header
         self._control, self._ignored = control, _FOR_A_PERSON
         if services.sandbox != header.sandbox:
             self._ignored = BUILTIN_FOR_THREADS | {"Thread"}
             detail = f"recorded {header.sandbox or 'none'}, now {services.sandbox or 'none'}"
-            self._warn(ORCHESTRATOR, Difference("the sandbox", detail))
+            self._findings.warn(ORCHESTRATOR, Difference("the sandbox", detail))
         if not await repository.entries(session_log(header.session_id)):
             await repository.commit(list(self._past(repository)))
-        result = await run_task(self._taped(services), request, control, watch)
-        if result.status in ("completed", "failed") and not self._mismatch:
+        result = await run_task(self._taped(services), request, control, self._watching(publish))
+        if result.status in ("completed", "failed") and not self._findings.mismatch:
             self._check_all_was_played()
-        result.warnings += self._warnings.values()
-        if self._mismatch and (task := await repository.tasks.get(result.task_id)):
-            failed = {"status": "failed", "error": self._mismatch, "reason": None}
+        result.warnings += self._findings.warnings.values()
+        if self._findings.mismatch and (task := await repository.tasks.get(result.task_id)):
+            failed = {"status": "failed", "error": self._findings.mismatch, "reason": None}
             failed |= {"text": "", "output": None}
             await repository.commit([repository.tasks.put(task.model_copy(update=failed))])
             return result.model_copy(update=failed)
@@ -113,8 +106,8 @@ class Player(Deck):
     async def ask(
         self, request: ModelRequest, meter: Meter, on_text: TextListener | None = None
     ) -> ModelReply:
-        if self._mismatch:
-            raise ModelError(self._mismatch)
+        if self._findings.mismatch:
+            raise ModelError(self._findings.mismatch)
         conversation = conversation_of(meter)
         find = self._aside if is_aside(on_text) else self._step
         exchange = await find(conversation, request)
@@ -188,7 +181,7 @@ class Player(Deck):
         for difference in differences:
             if difference.is_fatal:
                 self._fail(conversation, f"step {exchange.step}", difference)
-            self._warn(conversation, difference)
+            self._findings.warn(conversation, difference)
         if conversation == ORCHESTRATOR:
             await self._keep_pace(exchange)
         return exchange
@@ -218,12 +211,14 @@ class Player(Deck):
 
     async def _keep_pace(self, exchange: Exchange) -> None:
         """Let happen what happened while the recorded model was writing this reply."""
+        steps, live = self._recording.steps[ORCHESTRATOR], self._control.live
+        if live is None:
+            return
         for episode_id in exchange.after:
             ending = self._recording.endings.get(episode_id)
-            if ending and ending.status != "cancelled" and episode_id in self._working:
-                await self._working[episode_id].wait()
-        steps, live = self._recording.steps[ORCHESTRATOR], self._control.live
-        if steps and steps[0].sent and live:
+            if ending and ending.status != "cancelled":
+                await live.wait_for_thread(episode_id)
+        if steps and steps[0].sent:
             for block in steps[0].sent[-1]["content"]:
                 if block["type"] == "text" and block["text"].startswith(_MAIL):
                     mail = block["text"].removeprefix(_MAIL).removesuffix("</arc-notice>")
@@ -245,26 +240,16 @@ class Player(Deck):
             ending = self._recording.endings.get(conversation)
             if steps and not (ending and ending.status == "cancelled"):
                 unplayed = Difference("the number of steps", "this one was never asked for")
-                self._mismatch = self._worded(conversation, f"step {steps[0].step}", unplayed)
+                self._findings.fail(conversation, f"step {steps[0].step}", unplayed)
                 return
 
     def _watch(self, event: Event) -> None:
-        episode_id = event.episode_id or ""
         if isinstance(event, ThreadStart):
-            self._actions[episode_id], self._working[episode_id] = event.action, asyncio.Event()
-        elif isinstance(event, ThreadEnd | InputNeeded) and episode_id in self._working:
-            self._working.pop(episode_id).set()
-        if isinstance(event, ThreadEnd) and not self._mismatch:
-            for difference in self._in_ending(event.episode):
-                self._warn(episode_id, difference)
-
-    def _in_ending(self, episode: Episode) -> Iterator[Difference]:
-        if ending := self._recording.endings.get(episode.id):
-            yield from comparing.in_text("the status", ending.status, episode.status)
-            was, now = ({a.path: a.sha256 for a in e.artifacts} for e in (ending, episode))
-            for path in was | now:
-                hashes = was.get(path, "none"), now.get(path, "none")
-                yield from comparing.in_text(f"the artifact {path}", *hashes)
+            self._findings.actions[event.episode_id or ""] = event.action
+        elif isinstance(event, ThreadEnd) and not self._findings.mismatch:
+            ending = self._recording.endings.get(event.episode.id)
+            for difference in comparing.in_ending(ending, event.episode) if ending else ():
+                self._findings.warn(event.episode.id, difference)
 
     def _past(self, repository: Repository) -> Iterator[Write]:
         header = self._recording.header
@@ -277,33 +262,13 @@ class Player(Deck):
         found = self._recording.inputs.get((episode_id or ORCHESTRATOR, name))
         return Notes(self.portable.local(found.text), found.ids) if found else None
 
-    def _warn(self, conversation: str, difference: Difference) -> None:
-        if (conversation, difference.place) not in self._warnings:
-            warning = self._warnings[conversation, difference.place] = (
-                f"Replay of {self._name(conversation)}: {difference.place} changed: "
-                f"{difference.detail}."
-            )
-            logging.getLogger("arc").warning("%s", warning)
-
     def _fail(self, conversation: str, when: str, difference: Difference) -> NoReturn:
         """Stops the whole task, which would otherwise carry on around one failed thread."""
-        self._mismatch = self._mismatch or self._worded(conversation, when, difference)
+        self._findings.fail(conversation, when, difference)
         self._control.cancel_requested = True
         if self._control.live:
             self._control.live.cancel()
-        raise ModelError(self._mismatch)
-
-    def _worded(self, conversation: str, when: str, difference: Difference) -> str:
-        return (
-            f"Replay mismatch in {self._name(conversation)}, {when}: {difference.place} changed: "
-            f"{difference.detail}. Undo the change, or record {self.path.name} again."
-        )
-
-    def _name(self, conversation: str) -> str:
-        if conversation == ORCHESTRATOR:
-            return "the orchestrator"
-        action = self._actions.get(conversation)
-        return f"thread {conversation}" + (f" ({one_line(action, 50)!r})" if action else "")
+        raise ModelError(self._findings.mismatch)
 
 
 def _error(failure: Failure) -> BaseException:

@@ -60,11 +60,6 @@ class Recorder(Deck):
                 f"{self.path} is the recording of {self._task_id}, and holds one task. "
                 "Make another Arc, with another file, for each task."
             )
-
-        def watch(event: Event) -> None:
-            self._watch(event)
-            publish(event)
-
         self._task_id, self._is_running = request.task_id, True
         self._repository, self._noted = services.repository, set()
         try:
@@ -75,7 +70,9 @@ class Recorder(Deck):
         # One thread keeps the entries in order, and the masking off the event loop.
         self._thread = ThreadPoolExecutor(1, "arc-recorder")
         try:
-            result = await run_task(self._taped(services), request, control, watch)
+            result = await run_task(
+                self._taped(services), request, control, self._watching(publish)
+            )
             self._note(Ending(conversation=ORCHESTRATOR, status=result.status, error=result.error))
         finally:
             self._is_running = False

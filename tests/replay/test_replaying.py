@@ -237,31 +237,39 @@ async def test_a_resumed_task_continues_its_recording(make_arc, record, replay, 
     assert essence(await replay()) == essence(recorded)
 
 
-async def test_messages_and_background_threads_keep_their_place(make_arc, replay, tape):
+@pytest.mark.parametrize("batch", [{}, {"for_each": ["a", "b"]}], ids=["calls", "batch"])
+async def test_messages_and_background_threads_keep_their_place_even_when_queued(
+    make_arc, replay, tape, batch
+):
+    moments = set()
+
+    async def until(moment):
+        while moment not in moments:
+            await asyncio.sleep(0.01)
+
     async def slow() -> str:
-        """Take a while."""
-        await asyncio.sleep(0.1)
+        """Take longer than a replayed reply does."""
+        await until("asked")
+        await asyncio.sleep(0.05)
         return "ok"
 
-    has_ended = []
-
     async def answer(_):
-        while not has_ended:
-            await asyncio.sleep(0.01)
+        moments.add("asked")
+        await until("sent")
         return "first"
 
-    script = {
-        "Go": [call("Thread", action="work", background=True), answer, "second"],
-        "work": [call("slow"), "worked"],
-    }
-    run = await make_arc(script, record=tape, thread_tools=[slow]).start("Go")
+    actions = ["work {item}"] if batch else ["work a", "work b"]
+    threads = [call("Thread", action=action, background=True, **batch) for action in actions]
+    script = {"Go": [threads, answer, "second"], "work": [call("slow"), "worked"]}
+    settings = {"thread_tools": [slow], "max_concurrency": 1}
+    run = await make_arc(script, record=tape, **settings).start("Go")
     async for event in run.events():
-        if event.type == "thread_end":
+        if event.type == "thread_end" and event.episode.action == "work b":
             await run.send("One more thing")
-            has_ended.append(True)
+            moments.add("sent")
     recorded = await run.result()
     assert recorded.text == "second"
-    assert essence(await replay(thread_tools=[slow])) == essence(recorded)
+    assert essence(await replay(**settings)) == essence(recorded)
 
 
 async def test_a_flow_replays_once_it_is_given_again(record, replay, tape, tmp_path, elsewhere):
