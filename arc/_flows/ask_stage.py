@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from arc._core.errors import Suspended, ToolError
+from arc._core.errors import ToolError
 from arc._core.models import text_of
 from arc._core.text import one_line
 from arc._flows.calls import Outcome, Step, failure
 from arc._flows.templates import render
 from arc._loop.clock import Clock
-from arc._orchestration.person import PersonChannel
+from arc._orchestration.person import PersonChannel, awaiting_answer
 from arc._tools.context import ToolContext
 from arc._tools.tool import tool
 
@@ -29,8 +29,7 @@ class _Asker:
             record = self.channel.question(
                 context, kind="question", variant=str(attempt), question=text, options=options
             )
-            waiting = f"A question is waiting for an answer: {one_line(record.question, 200)}"
-            answer = (await self.channel.ask(record, Suspended("question", waiting)) or "").strip()
+            answer = (await self.channel.ask(record, awaiting_answer(record)) or "").strip()
             if not options:
                 return answer
             if option := _option(answer, options):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel, ValidationError
+
 from arc._core.text import derived_id
 from arc._core.transcript import Entry
 from arc._flows.model import Stage
@@ -12,7 +14,7 @@ from arc._orchestration.person import PersonChannel
 from arc._orchestration.pool import ThreadPool
 from arc._orchestration.running import RunningTask
 from arc._tools.context import ThreadContext
-from arc._tools.tool import Tool
+from arc._tools.tool import Tool, describe_problems
 
 # A program reads the result, so the cap that protects a model's context does not apply.
 MAX_RESULT_CHARS = 10_000_000
@@ -76,3 +78,11 @@ class Step:
 
 def failure(error: str, status: str = "failed") -> Outcome:
     return {"status": status, "error": error}
+
+
+def typed_output(document: str | bytes, model: type[BaseModel]) -> Outcome:
+    try:
+        output = model.model_validate_json(document)
+    except ValidationError as error:
+        return failure(f"The output does not fit: {describe_problems(error)}.")
+    return {"output": output.model_dump(mode="json", by_alias=True)}

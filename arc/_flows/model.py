@@ -1,6 +1,6 @@
 """A flow, as a file or a program states it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_serializer, field_validator
 
@@ -42,11 +42,6 @@ class Transition(_Table):
     below: float | None = None
 
     _lists = field_validator("on", mode="before")(_as_list)
-
-    @property
-    def tests(self) -> dict[str, Any]:
-        names = ("equals", "not_equals", "above", "below")
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 class Stage(_Table):
@@ -90,15 +85,6 @@ class Stage(_Table):
         is_class = isinstance(output, type) and issubclass(output, BaseModel)
         return {STORED_SCHEMA: output.model_json_schema()} if is_class else output
 
-    @property
-    def kinds(self) -> list[Kind]:
-        kinds: list[Kind] = ["thread", "orchestrator", "tool", "ask"]
-        return [kind for kind in kinds if getattr(self, kind) is not None]
-
-    @property
-    def kind(self) -> Kind:
-        return self.kinds[0]
-
 
 class Flow(_Table):
     """Stages, and the transitions between them. The first stage is the start."""
@@ -108,14 +94,29 @@ class Flow(_Table):
     stages: dict[str, Stage] = Field(min_length=1, max_length=MAX_STAGES)
     result: str | None = None
 
-    def transitions(self, name: str) -> list[Transition]:
-        """A stage that names none goes on to the one below it."""
-        if stated := self.stages[name].next:
-            return stated
-        names = [*self.stages, END]
-        return [Transition(to=names[names.index(name) + 1])]
-
     def mermaid(self) -> str:
         from arc._flows.mermaid import draw
 
         return draw(self)
+
+
+# These are functions because the tables' members are public.
+def transitions(flow: Flow, name: str) -> list[Transition]:
+    """A stage that names none goes on to the one below it."""
+    if stated := flow.stages[name].next:
+        return stated
+    names = [*flow.stages, END]
+    return [Transition(to=names[names.index(name) + 1])]
+
+
+def tests_of(step: Transition) -> dict[str, Any]:
+    names = ("equals", "not_equals", "above", "below")
+    return {name: value for name in names if (value := getattr(step, name)) is not None}
+
+
+def kinds_of(stage: Stage) -> list[Kind]:
+    return [kind for kind in get_args(Kind) if getattr(stage, kind) is not None]
+
+
+def kind_of(stage: Stage) -> Kind:
+    return kinds_of(stage)[0]

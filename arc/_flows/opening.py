@@ -9,8 +9,9 @@ from arc._core.errors import ConfigError, StoreError
 from arc._core.records import Task
 from arc._core.repository import flow_log
 from arc._core.text import did_you_mean
-from arc._flows.checks import Available, Checks, templates_of
+from arc._flows.checks import Available, Checks
 from arc._flows.model import Flow
+from arc._flows.references import templates_of
 from arc._flows.source import Problem, Source, read_flow
 from arc._flows.templates import look_up, placeholders
 from arc._orchestration.request import TaskRequest
@@ -28,8 +29,7 @@ async def open_flow(
 ) -> tuple[Task, Any]:
     """The task, and what makes its runner. Raises ConfigError before anything is stored."""
     entries = await services.repository.entries(flow_log(task.id)) if task.attempt else None
-    opened = partial(_opened, available, request, task, entries)
-    return await asyncio.to_thread(opened)
+    return await asyncio.to_thread(_opened, available, request, task, entries)
 
 
 def _opened(

@@ -1,14 +1,11 @@
 """A stage that is a turn of the orchestrator, in the task's session."""
 
-from pydantic import ValidationError
-
 from arc._core.errors import ModelError
 from arc._core.records import Visit
-from arc._flows.calls import Outcome, Step, failure
+from arc._flows.calls import Outcome, Step, typed_output
 from arc._flows.outputs import output_type
 from arc._flows.templates import as_text, render
 from arc._orchestration.orchestrator import Orchestrator
-from arc._tools.tool import describe_problems
 
 
 async def open_turn(step: Step) -> None:
@@ -30,11 +27,8 @@ async def run_turn(step: Step) -> Outcome:
     outcome = {key: value for key, value in ending.items() if key in Visit.model_fields}
     if orchestrator.output_type and outcome["status"] == "completed":
         document = ending.get("document") or as_text(ending.get("output"))
-        try:
-            output = orchestrator.output_type.model_validate_json(document)
-        except ValidationError as error:  # a tool may finish the turn with anything
-            return outcome | failure(f"The output does not fit: {describe_problems(error)}.")
-        outcome["output"] = output.model_dump(mode="json", by_alias=True)
+        # Checked again, since a tool may finish the turn with anything.
+        outcome |= typed_output(document, orchestrator.output_type)
     return outcome
 
 

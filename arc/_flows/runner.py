@@ -18,7 +18,7 @@ from arc._core.records import FORMAT_VERSION, Visit
 from arc._core.text import clip
 from arc._flows.ask_stage import run_question
 from arc._flows.calls import Step
-from arc._flows.model import END, FAIL, Flow
+from arc._flows.model import END, FAIL, Flow, kind_of, transitions
 from arc._flows.orchestrator_stage import open_turn, run_turn
 from arc._flows.state import State
 from arc._flows.templates import as_text, fill
@@ -83,7 +83,7 @@ class FlowRunner:
         graph.add_conditional_edges(START, _chosen, targets)
         for name, node in nodes.items():
             graph.add_node(node, partial(self._visit, name))
-            ways = {FAIL, *(step.to for step in self.flow.transitions(name))}
+            ways = {FAIL, *(step.to for step in transitions(self.flow, name))}
             graph.add_conditional_edges(node, _chosen, {to: targets[to] for to in ways})
         return graph.compile(checkpointer=False)
 
@@ -92,7 +92,7 @@ class FlowRunner:
         step = Step(
             running, self.pool, name, state.visits[name] + 1, stage, state.values, state.files
         )
-        which: dict[str, Any] = {"name": name, "number": step.number, "kind": stage.kind}
+        which: dict[str, Any] = {"name": name, "number": step.number, "kind": kind_of(stage)}
         running.control.check()
         if not self._is_under_way:
             if stage.orchestrator:
@@ -101,7 +101,7 @@ class FlowRunner:
         self._is_under_way = False
         self.pool.forget_listing()
         running.reporter(None).emit(StageStart(**which))
-        ended = Visit(**which, **await _RUNNERS[stage.kind](step))
+        ended = Visit(**which, **await _RUNNERS[kind_of(stage)](step))
         fields = ended.model_dump(mode="json")
         fields |= running.services.masker.mask_json({key: fields[key] for key in _MASKED})
         running.main.record("stage_end", **fields)

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -30,6 +30,12 @@ class Problem(NamedTuple):
     place: Place
     message: str
     word: str = ""  # picks the line, where a value spans several
+
+
+def unknown(place: Place, what: str, name: str, known: Collection[str]) -> Iterator[Problem]:
+    if name not in known:
+        hint = did_you_mean(name, known) or f" There are: {', '.join(known) or 'none'}."
+        yield Problem(place, f"Unknown {what} {name!r}.{hint}", name)
 
 
 @dataclass

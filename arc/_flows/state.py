@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from arc._core.records import Visit
-from arc._flows.model import Flow, Transition
+from arc._flows.model import Flow, Transition, tests_of, transitions
 from arc._flows.templates import as_text, look_up
 
 _COMPARISONS = {"above": operator.gt, "below": operator.lt}
@@ -51,7 +51,7 @@ class State:
 
     def transition(self, visit: Visit) -> Transition | None:
         """The first that fits the visit that has just been applied."""
-        for step in self._flow.transitions(visit.name):
+        for step in transitions(self._flow, visit.name):
             if {visit.status, "any"} & set(step.on) and self._holds(step):
                 return step
         return None
@@ -60,9 +60,9 @@ class State:
         if step.when is None:
             return True
         value = look_up(step.when, self.values)
-        if not step.tests:
+        if not tests_of(step):
             return bool(value)
-        return all(_passes(value, test, wanted) for test, wanted in step.tests.items())
+        return all(_passes(value, test, wanted) for test, wanted in tests_of(step).items())
 
 
 def _passes(value: Any, test: str, wanted: Any) -> bool:

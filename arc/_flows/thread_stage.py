@@ -3,21 +3,20 @@
 import glob
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from arc._core.models import FALLING_BACK_TO, text_of
 from arc._core.records import Assignment, Batch, Episode
 from arc._core.repository import thread_log
 from arc._core.text import derived_id, one_line
-from arc._flows.calls import Outcome, Step, failure
+from arc._flows.calls import Outcome, Step, failure, typed_output
 from arc._flows.outputs import output_type
 from arc._flows.templates import as_text, fill, render
 from arc._loop.clock import Clock
 from arc._orchestration.batches import items_of
 from arc._orchestration.dispatch import Dispatcher
 from arc._orchestration.typed_answers import schema_key
-from arc._tools.tool import describe_problems
 
 
 class _StageDispatcher(Dispatcher):
@@ -80,7 +79,7 @@ def _supplied(step: Step, text: str, model: type[BaseModel] | None) -> Outcome:
     if step.stage.for_each is not None:
         return failure("A hook supplied one result for a stage that needs one for each item.")
     outcome: Outcome = {"status": "completed", "text": text}
-    return outcome | _typed(text, model) if model else outcome
+    return outcome | typed_output(text, model) if model else outcome
 
 
 def _arguments(step: Step) -> dict[str, Any]:
@@ -112,15 +111,7 @@ def _outcome(episode: Episode, model: type[BaseModel] | None) -> Outcome:
     if not (model and episode.success):
         return outcome
     # Checked again, since the thread's process may have had only the schema.
-    return outcome | _typed(to_json(episode.output), model)
-
-
-def _typed(document: str | bytes, model: type[BaseModel]) -> Outcome:
-    try:
-        output = model.model_validate_json(document)
-    except ValidationError as error:
-        return failure(f"The output does not fit: {describe_problems(error)}.")
-    return {"output": output.model_dump(mode="json", by_alias=True)}
+    return outcome | typed_output(to_json(episode.output), model)
 
 
 async def _batch_outcome(

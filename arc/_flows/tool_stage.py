@@ -17,6 +17,7 @@ from arc._flows.outputs import output_type
 from arc._flows.templates import fill, render, render_command
 from arc._loop.clock import Clock
 from arc._loop.journal import OUTCOME_UNKNOWN
+from arc._loop.tool_path import NO_OUTPUT
 from arc._orchestration.episode import delivered
 from arc._orchestration.thread import clean_up
 from arc._tools.context import ThreadContext
@@ -42,7 +43,7 @@ async def run_tool(step: Step) -> Outcome:
         return {**failure(both_ends(text, 2_000)), "text": text}
     if step.stage.tool == "Bash" and _SUCCESS in text:
         text = text.rpartition(_SUCCESS)[0].removesuffix("\n")
-    elif text == "(no output)":
+    elif text == NO_OUTPUT:
         text = ""
     outcome: Outcome = {"status": "completed", "text": text}
     try:
