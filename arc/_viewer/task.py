@@ -136,7 +136,8 @@ async def _unended_lanes(
 def _orchestrator_lane(
     task: Task, entries: Sequence[Entry], usage: Usage, end: float
 ) -> Iterator[Json]:
-    if entries:
+    # A flow leaves its prompt and its result in the session, with or without an orchestrator.
+    if entries and (not task.flow or "orchestrator" in usage.by_thread):
         yield {
             "kind": "orchestrator",
             "id": task.id,

@@ -11,7 +11,7 @@ const PAGES = {
 };
 const POLL_MS = 700;
 const [side, main, trouble] = ["side", "main", "trouble"].map((id) => document.getElementById(id));
-let [shown, overview, taskLimit, visits] = [{}, null, 50, 0];
+let [shown, overview, taskLimit, visits, isOffline] = [{}, null, 50, 0, false];
 
 function report(error) {
   trouble.textContent = error.message;
@@ -26,21 +26,34 @@ function moveAmongLinks(event) {
 }
 
 const places = liveList(h(".places"), ({ page, name, number, tone, isShown }) =>
-  h("a", { href: address(page), "aria-current": isShown && "page" }, name, number > 0 && h(`span.badge.${tone}`, number)),
+  h(
+    "a",
+    { href: address(page), "aria-current": isShown && "page" },
+    name,
+    number > 0 && h(`span.badge.${tone}`, number),
+  ),
 );
 const taskLinks = liveList(
   h(".tasks"),
   (task) =>
     h(
       "a",
-      { href: address("task", task.id), "aria-current": task.isShown && "page", title: task.prompt },
+      {
+        href: address("task", task.id),
+        "aria-current": task.isShown && "page",
+        title: task.prompt,
+      },
       mark(task.status),
       h("span", h("bdi.text", task.prompt || task.id), when(task.created_at)),
     ),
   (task) => task.id,
 );
 const scopeName = h("span.quiet");
-const older = h("button", { hidden: true, onclick: () => ((taskLimit *= 2), refresh()) }, "Older tasks");
+const older = h(
+  "button",
+  { hidden: true, onclick: () => ((taskLimit *= 2), refresh()) },
+  "Older tasks",
+);
 
 function drawSide() {
   scopeName.textContent = `scope ${overview.scope}`;
@@ -64,7 +77,12 @@ async function pageAt(name, id) {
     if (!SNAPSHOT) history.replaceState(null, "", address("task", latest.id));
     return taskPage(latest.id);
   }
-  const page = message("No tasks yet", "One will appear here when you start it, as with ", h("code", "arc run"), ".");
+  const page = message(
+    "No tasks yet",
+    "One will appear here when you start it, as with ",
+    h("code", "arc run"),
+    ".",
+  );
   return { ...page, update: ({ tasks }) => tasks.length > 0 && route() };
 }
 
@@ -99,7 +117,6 @@ async function refresh() {
     report(error);
   }
 }
-let isOffline = false;
 
 /** Slower when an update is slow, since the task that is being watched needs the machine too. */
 async function poll() {
@@ -119,7 +136,11 @@ addEventListener("keydown", (event) => {
 document.getElementById("skip").addEventListener("click", () => main.focus());
 trouble.addEventListener("click", () => (trouble.textContent = ""));
 
-const logo = svg("svg", { viewBox: "0 0 16 16", "aria-hidden": "true" }, svg("path", { d: "M2.5 12a5.5 7 0 0 1 11 0" }));
+const logo = svg(
+  "svg",
+  { viewBox: "0 0 16 16", "aria-hidden": "true" },
+  svg("path", { d: "M2.5 12a5.5 7 0 0 1 11 0" }),
+);
 side.append(h(".brand", logo, h("b", "Arc"), scopeName));
 if (SNAPSHOT) {
   document.body.classList.add("alone");

@@ -73,9 +73,18 @@ function section(title, ...children) {
   return h("section", h("h2", title), children);
 }
 
+/** Short facts in a row. */
+function meta(...items) {
+  const apart = (item) => (item && typeof item === "string" ? h("span", item) : item);
+  return h(".meta", items.flat().map(apart));
+}
+
 function facts(pairs) {
   const known = pairs.filter(([, value]) => value && value.length !== 0);
-  return h("dl.facts", known.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.facts",
+    known.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 /** A form that cannot be sent twice at once, and that shows why it failed. */

@@ -42,7 +42,7 @@ const cacheShare = ({ cached, input }) => (input ? `${Math.round((100 * cached) 
 
 function dollars(usd) {
   if (usd === null) return "unknown";
-  if (usd > 0 && usd < 0.0001) return "<$0.0001";
+  if (usd > 0 && usd < 0.0001) return `$${usd.toFixed(5)}`;
   return `$${usd.toFixed(usd >= 1 || usd === 0 ? 2 : 4)}`;
 }
 

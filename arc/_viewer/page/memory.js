@@ -1,7 +1,7 @@
 // Memory: a list or a search, and beside it the lineage of the chosen item.
 
 function node(kind, head, ...body) {
-  return h(`li.node.${kind}`, h(".meta", head), body);
+  return h(`li.node.${kind}`, meta(head), body);
 }
 
 function drawRelative(label, memory) {
@@ -11,24 +11,42 @@ function drawRelative(label, memory) {
 
 function drawSources(why) {
   const memo = (each) =>
-    node("memo", [h("b", "Memo"), each.task_id && link("task", each.task_id), when(each.created_at)],
-      h("p.prose.capped", withLinks(each.content)));
-  const output = (each) => [h("code.gist", `${each.tool} ${each.arguments}`), h("pre.result", each.output)];
+    node(
+      "memo",
+      [
+        h("b", "Memo"),
+        each.task_id && link("task", each.task_id, "of this task"),
+        when(each.created_at),
+      ],
+      h("p.prose.capped", withLinks(each.content)),
+    );
+  const output = (each) => [
+    h("code.gist", `${each.tool} ${each.arguments}`),
+    h("pre.result", each.output),
+  ];
   const episode = (each) =>
     node(
       "source",
-      [h("b", "Episode"), mark(each.status), link("episode", each.id, each.action.slice(0, 120) || each.id)],
+      [
+        h("b", "Episode"),
+        mark(each.status),
+        link("episode", each.id, each.action.slice(0, 120) || each.id),
+      ],
       h("p.prose.capped", each.summary),
       why.tool_outputs.filter((o) => o.episode_id === each.id).map(output),
-      why.without_trace.includes(each.id) && h("p.quiet", "Its trace has expired, or was never stored."),
+      why.without_trace.includes(each.id) &&
+        h("p.quiet", "Its trace has expired, or was never stored."),
     );
-  const needsExcerpt = why.excerpt && (why.without_trace.length > 0 || why.tool_outputs.length === 0);
-  const isDirect = why.memory && !why.memory.source_memo_ids.length && !why.memory.source_episode_ids.length;
+  const needsExcerpt =
+    why.excerpt && (why.without_trace.length > 0 || why.tool_outputs.length === 0);
+  const isDirect =
+    why.memory && !why.memory.source_memo_ids.length && !why.memory.source_episode_ids.length;
   return [
     why.memos.map(memo),
     why.episodes.map(episode),
     why.more_sources > 0 && node("source", `And ${count(why.more_sources, "more source")}.`),
-    needsExcerpt && node("source", h("b", "Tool output, as kept with it"), h("pre.result", why.excerpt)),
+    needsExcerpt &&
+      node("source", h("b", "Tool output, as kept with it"), h("pre.result", why.excerpt)),
     isDirect && node("source", "Added directly, not drawn from an episode."),
   ];
 }
@@ -36,20 +54,26 @@ function drawSources(why) {
 function drawLineage(why, onChange) {
   const { memory } = why;
   const isActive = memory && !memory.valid_to && !memory.superseded_by;
-  const state = isActive ? h("span.badge.good", "Current") : h("span.badge.idle", memory?.superseded_by ? "Superseded" : "Retired");
+  const state = isActive
+    ? h("span.badge.good", "Current")
+    : h("span.badge.idle", memory?.superseded_by ? "Superseded" : "Retired");
   const head = memory
     ? [state, memory.category, `support ${memory.support}`, when(memory.valid_from)]
     : h("span.badge.idle", why.kind === "memo" ? "Memo" : "Episode");
   return [
     h(
       ".card.padded",
-      h(".meta", head, h("code.pick", why.id)),
+      meta(head, h("code.pick", why.id)),
       h(`p.prose${memory ? ".statement" : ".capped"}`, why.text),
       memory?.reason && h("p.quiet", memory.reason),
       h(
         ".row",
         isActive && h("button", { onclick: () => correctDialog(memory, onChange) }, "Correct"),
-        h("button.danger", { onclick: () => forgetDialog(why.id, onChange).catch(report) }, "Forget"),
+        h(
+          "button.danger",
+          { onclick: () => forgetDialog(why.id, onChange).catch(report) },
+          "Forget",
+        ),
       ),
     ),
     h("h2", "Lineage"),
@@ -69,8 +93,11 @@ function ask(title, act, button, ...body) {
     dialog.close();
     await then();
   };
-  const dialog = h("dialog.card", { "aria-label": title, onclose: () => dialog.remove() },
-    actionForm("", send, h("h2", title), body, h(".row.end", cancel, button)));
+  const dialog = h(
+    "dialog.card",
+    { "aria-label": title, onclose: () => dialog.remove() },
+    actionForm("", send, h("h2", title), body, h(".row.end", cancel, button)),
+  );
   document.body.append(dialog);
   dialog.showModal();
 }
@@ -80,16 +107,33 @@ function correctDialog(memory, onChange) {
     const newer = await act("correct", { id: memory.id, text });
     return () => onChange(newer.id);
   }
-  ask("Correct this memory", correct, h("button.primary", "Save"),
-    h("textarea", { name: "text", rows: 5, required: true, "aria-label": "The right text" }, memory.content),
-    h("p.quiet", "The old text stays in history, as superseded."));
+  ask(
+    "Correct this memory",
+    correct,
+    h("button.primary", "Save"),
+    h(
+      "textarea",
+      { name: "text", rows: 5, required: true, "aria-label": "The right text" },
+      memory.content,
+    ),
+    h("p.quiet", "The old text stays in history, as superseded."),
+  );
 }
 
 function drawReceipt(receipt) {
-  const counts = (table) => Object.entries(table).map(([name, n]) => `${name} ${WHOLE.format(n)}`).join(", ");
+  const counts = (table) =>
+    Object.entries(table)
+      .map(([name, n]) => `${name} ${WHOLE.format(n)}`)
+      .join(", ");
   const [removed, rewritten] = receipt.dry_run ? ["Removes", "Rewrites"] : ["Removed", "Rewrote"];
   return facts([
-    [removed, [counts(receipt.removed), listed(receipt.items, (item) => h("span.quiet", item.text || item.id))]],
+    [
+      removed,
+      [
+        counts(receipt.removed),
+        listed(receipt.items, (item) => h("span.quiet", item.text || item.id)),
+      ],
+    ],
     [rewritten, counts(receipt.rewritten)],
     ["Out of reach", listed(receipt.copies_kept, (text) => text)],
   ]);
@@ -106,18 +150,33 @@ async function forgetDialog(id, onChange) {
 
 function drawFailedJobs(jobs) {
   const retry = () => act("consolidate").then(refresh);
-  const job = (each) => [link("task", each.task_id), ` after ${count(each.attempts, "attempt")}: ${each.error}`];
-  return jobs.length > 0 && h(
-    "section.card.padded.failed",
-    h("h2", `${count(jobs.length, "consolidation job")} failed`),
-    listed(jobs, job),
-    actionForm(".row", retry, h("button", "Try again"), h("span.quiet", "The policy may call a model.")),
+  const job = (each) => [
+    link("task", each.task_id),
+    ` after ${count(each.attempts, "attempt")}: ${each.error}`,
+  ];
+  return (
+    jobs.length > 0 &&
+    h(
+      "section.card.padded.failed",
+      h("h2", `${count(jobs.length, "consolidation job")} failed`),
+      listed(jobs, job),
+      actionForm(
+        ".row",
+        retry,
+        h("button", "Try again"),
+        h("span.quiet", "The policy may call a model."),
+      ),
+    )
   );
 }
 
 async function memoryPage(firstId) {
   let [chosen, limit, asked, typing, jobCount] = [null, 50, 0, 0, null];
-  const search = h("input", { type: "search", placeholder: "Search memory", "aria-label": "Search memory" });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Search memory",
+    "aria-label": "Search memory",
+  });
   const history = h("input", { type: "checkbox", onchange: () => load().catch(report) });
   const [note, jobs] = [h("p.quiet", { role: "status" }), liveRegion(drawFailedJobs)];
   const detail = h(".detail", { role: "region", "aria-label": "The chosen item", tabindex: -1 });
@@ -127,11 +186,12 @@ async function memoryPage(firstId) {
       `a.entry${each.is_past ? ".past" : ""}`,
       { href: address("memory", each.id), "aria-current": each.isChosen && "true" },
       h("span.text", each.text),
-      h(".meta", each.kind, each.is_past && "no longer current", when(each.at)),
+      meta(each.kind, each.is_past && "no longer current", when(each.at)),
     );
   const list = liveList(h(".card.entries", { onkeydown: moveAmongLinks }), item, (each) => each.id);
   let items = [];
-  const drawList = () => list.update(items.map((each) => ({ ...each, isChosen: each.id === chosen })));
+  const drawList = () =>
+    list.update(items.map((each) => ({ ...each, isChosen: each.id === chosen })));
 
   async function load() {
     const [turn, text] = [++asked, search.value.trim()];
@@ -148,7 +208,10 @@ async function memoryPage(firstId) {
     chosen = id;
     drawList();
     const content = id
-      ? await read("why", { id }).then((why) => drawLineage(why, changed), (error) => h("p.notice.bad", error.message))
+      ? await read("why", { id }).then(
+          (why) => drawLineage(why, changed),
+          (error) => h("p.notice.bad", error.message),
+        )
       : items.length > 0 && h("p.quiet", "Choose an item to see where it came from.");
     if (chosen === id) detail.replaceChildren(h(".region", content));
   }
@@ -166,7 +229,14 @@ async function memoryPage(firstId) {
   });
   await load();
   await open(firstId || items[0]?.id);
-  const finder = h(".finder", search, h("label.quiet", history, "Include superseded and retired"), note, list, more);
+  const finder = h(
+    ".finder",
+    search,
+    h("label.quiet", history, "Include superseded and retired"),
+    note,
+    list,
+    more,
+  );
   return {
     title: "Memory",
     content: [h("header", h("h1", "Memory")), jobs, h(".split", finder, detail)],

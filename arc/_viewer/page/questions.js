@@ -7,16 +7,21 @@ function drawQuestion(question, onAnswered) {
     await onAnswered(question);
   }
   const options = question.options.map((value, place) =>
-    h(`button${isApproval && !place ? ".primary" : ""}`, { name: "option", value }, question.labels[place]),
+    h(
+      `button${isApproval && !place ? ".primary" : ""}`,
+      { name: "option", value },
+      question.labels[place],
+    ),
   );
   const ownWords = h("input", { name: "text", required: true, autocomplete: "off" });
   setAttributes(ownWords, { "aria-label": "Your answer", placeholder: "Your answer" });
   return h(
     "article.card.question",
-    h(
-      ".meta",
+    meta(
       h("span.badge.warn", isApproval ? "Approval needed" : "Question"),
-      question.episode_id ? link("episode", question.episode_id, "from a thread") : "from the orchestrator",
+      question.episode_id
+        ? link("episode", question.episode_id, "from a thread")
+        : "from the orchestrator",
       link("task", question.task_id),
       when(question.created_at),
     ),
@@ -29,11 +34,16 @@ function drawQuestion(question, onAnswered) {
 /** Those of one task, or without `taskId` all of them. */
 function questionList(taskId) {
   const outcome = h("p.outcome", { role: "status", tabindex: -1 });
-  const list = liveList(h(".stack"), (each) => drawQuestion(each, answered), (each) => each.id);
+  const list = liveList(
+    h(".stack"),
+    (each) => drawQuestion(each, answered),
+    (each) => each.id,
+  );
   async function answered(question) {
     const { task } = await read("task", { id: question.task_id });
-    const next = task.status === "paused" && [" The task is paused: ", resumeHint(task)];
-    filled(outcome, [(outcome.textContent = ""), "Answered.", next]).focus();
+    const next = task.status === "paused" && [" ", resumeHint(task)];
+    outcome.replaceChildren(h("span", "Answered.", next));
+    outcome.focus();
     await refresh();
   }
   return Object.assign(h(".questions", list, outcome), {
@@ -41,8 +51,10 @@ function questionList(taskId) {
   });
 }
 
-function resumeHint(task) {
-  return ["continue it with ", h("code", "arc resume"), " and its id, ", h("code.pick", task.id), "."];
+function resumeHint({ id }) {
+  const quoted = /^\w[\w.-]*$/.test(id) ? id : `-- '${id.replaceAll("'", "'\\''")}'`;
+  const command = h("code.pick", `arc resume ${quoted}`);
+  return ["The task is paused. Continue with ", command, ", and the flags that it was run with."];
 }
 
 async function questionsPage() {
@@ -52,7 +64,9 @@ async function questionsPage() {
     content: [h("header", h("h1", "Questions and approvals"), note), list],
     update({ questions, question_count: total }) {
       const more = total > questions.length ? ` These are the oldest ${questions.length}.` : "";
-      note.textContent = total ? `${WHOLE.format(total)} waiting.${more}` : "Nothing waits for an answer.";
+      note.textContent = total
+        ? `${WHOLE.format(total)} waiting.${more}`
+        : "Nothing waits for an answer.";
       list.show(questions);
     },
   };

@@ -3,12 +3,12 @@
 const MOST_ARTIFACTS = 60;
 
 function drawTaskHeader(task) {
-  const problems = [task.error, ...task.warnings].filter(Boolean);
+  const isAsking = !SNAPSHOT && ["question", "approval"].includes(task.reason); // shown below
+  const problems = [!isAsking && task.error, ...task.warnings].filter(Boolean);
   const isResumable = task.status === "paused" && !SNAPSHOT;
   return h(
     "header",
-    h(
-      ".meta",
+    meta(
       badge(task.status),
       when(task.created_at),
       h("code.pick", task.id),
@@ -17,7 +17,7 @@ function drawTaskHeader(task) {
     ),
     headline(task.prompt || task.flow || task.id),
     problems.map((text) => h(`p.notice.${task.status === "failed" ? "bad" : "warn"}`, text)),
-    isResumable && h("p.quiet", `Paused (${task.reason}): `, resumeHint(task)),
+    isResumable && h("p.quiet", resumeHint(task)),
   );
 }
 
@@ -30,7 +30,7 @@ function drawTaskTiles({ task, total, lanes, start, end }) {
   const worked = threads.reduce((sum, lane) => sum + (lane.end - lane.start), 0);
   return tiles([
     ["Threads", WHOLE.format(threads.length), shares.join(", ")],
-    ["Time", duration(end - start), `${duration(worked)} of threads' work`],
+    ["Time", duration(end - start), worked > 0 && `${duration(worked)} of threads' work`],
     ...spendTiles(total, task.budget_usd),
   ]);
 }
@@ -40,19 +40,32 @@ function drawBill(heading, shares, totalUsd) {
   const row = ([name, spend]) =>
     h(
       "tr",
-      h("th", { scope: "row" }, name, totalUsd > 0 && h(".share", between(0, spend.usd / totalUsd))),
+      h(
+        "th",
+        { scope: "row" },
+        name,
+        totalUsd > 0 && h(".share", between(0, spend.usd / totalUsd)),
+      ),
       [spend.requests, spend.input].map((number) => h("td", WHOLE.format(number))),
-      [cacheShare(spend), WHOLE.format(spend.output), dollars(spend.usd)].map((text) => h("td", text)),
+      [cacheShare(spend), WHOLE.format(spend.output), dollars(spend.usd)].map((text) =>
+        h("td", text),
+      ),
     );
   const dearest = Object.entries(shares).sort(([, a], [, b]) => b.usd - a.usd);
-  const head = h("tr", columns.map((name) => h("th", { scope: "col" }, name)));
+  const head = h(
+    "tr",
+    columns.map((name) => h("th", { scope: "col" }, name)),
+  );
   return h(".card.scrolls", h("table.bill", h("thead", head), h("tbody", dearest.map(row))));
 }
 
 function drawAnswer([text, artifacts]) {
   const more = artifacts.length - MOST_ARTIFACTS;
-  const chips = artifacts.slice(0, MOST_ARTIFACTS).map(([path, id]) => link("episode", id, h("code", path)));
-  const files = chips.length > 0 && h(".chips", chips, more > 0 && `and ${WHOLE.format(more)} more`);
+  const chips = artifacts
+    .slice(0, MOST_ARTIFACTS)
+    .map(([path, id]) => link("episode", id, h("code", path)));
+  const files =
+    chips.length > 0 && h(".chips", chips, more > 0 && `and ${WHOLE.format(more)} more`);
   if (!text) return files && section("Artifacts", h(".card.padded", files));
   return section("Answer", h(".card.padded", h("p.prose", withLinks(text)), files));
 }
@@ -63,7 +76,10 @@ async function taskPage(id) {
   const bill = liveRegion(
     ({ by_model, by_payer, usd }) =>
       Object.keys(by_model).length > 0 &&
-      section("Cost", h(".pair", drawBill("Model", by_model, usd), drawBill("Spent by", by_payer, usd))),
+      section(
+        "Cost",
+        h(".pair", drawBill("Model", by_model, usd), drawBill("Spent by", by_payer, usd)),
+      ),
   );
   let page, seen;
   async function load() {

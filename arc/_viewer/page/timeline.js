@@ -20,8 +20,14 @@ function timeScale({ start, end, lanes }) {
   const edges = lanes.flatMap((lane) => [lane.start, lane.end, ...(lane.replies ?? []).flat()]);
   const times = [start, end, ...edges].filter(Boolean).sort((a, b) => a - b);
   const isLong = ([from, to]) => to - from > Math.max(600, (end - start) / 5);
-  const gaps = times.slice(1).map((to, place) => [times[place], to]).filter(isLong);
-  const busy = Math.max(gaps.reduce((left, [from, to]) => left - (to - from), end - start), 0.001);
+  const gaps = times
+    .slice(1)
+    .map((to, place) => [times[place], to])
+    .filter(isLong);
+  const busy = Math.max(
+    gaps.reduce((left, [from, to]) => left - (to - from), end - start),
+    0.001,
+  );
   const folded = busy / 10;
   const saved = (time, [from, to]) =>
     Math.min(Math.max((time - from) / (to - from), 0), 1) * (to - from - folded);
@@ -82,10 +88,11 @@ function drawArrow(from, to, scale, width, isChosen) {
   const [y1, y2] = [from.place, to.place].map((place) => (place + 0.5) * LANE_HEIGHT);
   const turn = x2 - 13;
   const down = Math.sign(y2 - y1);
+  const bend = Math.min(turn - x1, 5);
   const leave =
-    x1 + 5 < turn
-      ? `M${x1} ${y1}H${turn - 5}q5 0 5 ${5 * down}`
-      : `M${Math.min(x1 - 1, turn)} ${y1 + 7 * down}H${turn}`;
+    bend > 0
+      ? `M${x1} ${y1}H${turn - bend}q${bend} 0 ${bend} ${bend * down}`
+      : `M${turn} ${y1 + 7 * down}`;
   const d = `${leave}V${y2 - 5 * down}q0 ${5 * down} 5 ${5 * down}H${x2}m-4 -3.5l4 3.5l-4 3.5`;
   return svg("path", { d, class: isChosen ? "arrow chosen" : "arrow" });
 }
@@ -94,7 +101,11 @@ function timeline(taskId) {
   let data, scale, lanes, places;
   let chosen = lastChosen.get(taskId);
   const choice = (label, table) =>
-    h("select", { "aria-label": label, onchange: arrange }, Object.keys(table).map((n) => h("option", n)));
+    h(
+      "select",
+      { "aria-label": label, onchange: arrange },
+      Object.keys(table).map((n) => h("option", n)),
+    );
   const search = h("input", {
     type: "search",
     placeholder: "Filter threads",
@@ -104,7 +115,11 @@ function timeline(taskId) {
   const [filter, order] = [choice("Status", FILTERS), choice("Order", ORDERS)];
   const [axis, grid, arrows] = [h(".track"), h(".track"), svg("svg", { class: "arrows" })];
   const underlay = h(".underlay", { "aria-hidden": "true" }, h(""), grid);
-  const rows = liveList(h(".rows"), (row) => drawLane(...row, scale), ([lane]) => lane.kind + lane.id);
+  const rows = liveList(
+    h(".rows"),
+    (row) => drawLane(...row, scale),
+    ([lane]) => lane.kind + lane.id,
+  );
   const sheet = h(".sheet", underlay, rows);
   const empty = h("p.empty", "No thread matches.");
   const list = h(
@@ -124,11 +139,17 @@ function timeline(taskId) {
   const element = h(
     "section",
     h(".toolbar", h("h2", "Timeline"), search, filter, order),
-    h(".card.timeline", h(".axis", h(".name", "Thread"), axis, figures, extras), list, empty, legend),
+    h(
+      ".card.timeline",
+      h(".axis", h(".name", "Thread"), axis, figures, extras),
+      list,
+      empty,
+      legend,
+    ),
   );
   new ResizeObserver(() => {
-    draw();
-    if (chosen && !list.scrollTop) reveal(places.get(chosen) ?? 0);
+    if (data && chosen && !list.scrollTop) reveal(places.get(chosen) ?? 0);
+    if (data) draw();
   }).observe(list);
 
   function arrange() {
@@ -158,7 +179,9 @@ function timeline(taskId) {
         const from = { place: places.get(id), lane: lanes[places.get(id)] };
         const isShown = inView(place) || (inView(from.place) && paths.length < MOST_ARROWS);
         if (from.lane?.end && isShown) {
-          paths.push(drawArrow(from, { lane, place }, scale, width, [id, lane.id].includes(chosen)));
+          paths.push(
+            drawArrow(from, { lane, place }, scale, width, [id, lane.id].includes(chosen)),
+          );
         }
       }
     });

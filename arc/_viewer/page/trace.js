@@ -1,7 +1,11 @@
 // A conversation, step by step.
 
 const OPEN_CALLS = 6; // a trace with more than this starts folded
-const FOLDED = { briefing: "Briefing", thinking: "Thinking", compacted: "Compacted to these notes" };
+const FOLDED = {
+  briefing: "Briefing",
+  thinking: "Thinking",
+  compacted: "Compacted to these notes",
+};
 const SPEAKERS = { prompt: "Asked", text: "Model", notice: "Arc" };
 const TELLING = ["command", "path", "pattern", "action", "query", "url", "question"];
 
@@ -12,7 +16,8 @@ function drawCall(call, isOpen) {
   const gist = call.input[TELLING.find((name) => names.includes(name)) ?? names[0]] ?? "";
   const hasEnded = "output" in call;
   const hasFailed = call.is_error || Boolean(call.exit_code);
-  const isGist = (name) => call.input[name] === gist && /^.{0,80}$/.test(asText(gist)) && names.length < 2;
+  const isGist = (name) =>
+    call.input[name] === gist && /^.{0,80}$/.test(asText(gist)) && names.length < 2;
   const shown = names.filter((name) => !isGist(name));
   return h(
     "details.step.call",
@@ -31,8 +36,11 @@ function drawCall(call, isOpen) {
       shown.map((name) => [h(".label", name), h("pre", asText(call.input[name]))]),
       hasEnded && [
         h(".label", "result"),
-        h("", h(`pre.result${hasFailed ? ".bad" : ""}`, withLinks(call.output)),
-          call.images.map((source) => picture(source, "An image that the model was shown"))),
+        h(
+          "",
+          h(`pre.result${hasFailed ? ".bad" : ""}`, withLinks(call.output)),
+          call.images.map((source) => picture(source, "An image that the model was shown")),
+        ),
       ],
     ),
   );
@@ -43,14 +51,21 @@ function drawStep(item, isOpen) {
   if (item.kind in FOLDED) {
     return h("details.step.aside", h("summary", FOLDED[item.kind]), h("pre", item.text));
   }
-  return h(`.step.said.${item.kind}`, h(".label", SPEAKERS[item.kind]), h("p.prose", withLinks(item.text)));
+  return h(
+    `.step.said.${item.kind}`,
+    h(".label", SPEAKERS[item.kind]),
+    h("p.prose", withLinks(item.text)),
+  );
 }
 
 function traceView() {
   let isOpen;
   const steps = liveList(h(".card.trace"), (item) => drawStep(item, isOpen));
   const setAll = (open) => () => steps.querySelectorAll("details").forEach((d) => (d.open = open));
-  const buttons = [h("button", { onclick: setAll(true) }, "Open all"), h("button", { onclick: setAll(false) }, "Fold all")];
+  const buttons = [
+    h("button", { onclick: setAll(true) }, "Open all"),
+    h("button", { onclick: setAll(false) }, "Fold all"),
+  ];
   const element = h("section", h(".toolbar", h("h2", "Trace"), buttons), steps);
   return Object.assign(element, {
     show(trace) {
@@ -64,7 +79,7 @@ function traceView() {
 async function orchestratorPage(id) {
   const trace = traceView();
   const header = liveRegion(([status, tier, model]) =>
-    h("header", h(".meta", backTo(id), badge(status), tierChip(tier), model), h("h1", "Orchestrator")),
+    h("header", meta(backTo(id), badge(status), tierChip(tier), model), h("h1", "Orchestrator")),
   );
   let page;
   async function load() {
