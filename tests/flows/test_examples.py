@@ -1,7 +1,7 @@
 """The flows under examples/flows. The model is scripted; the tools and the files are real."""
 
+import asyncio
 import json
-import os
 import re
 import shutil
 import signal
@@ -15,7 +15,10 @@ from zipfile import ZipFile
 import pytest
 from anthropic import AsyncAnthropic
 from openpyxl import load_workbook
+from typer.testing import CliRunner
 
+from arc import Arc
+from arc._cli import app
 from arc._core.repository import Repository
 from arc.testing import call
 
@@ -66,12 +69,6 @@ def check_spreadsheet(workspace):
     )
 
 
-def start_cli(server, workspace, *arguments):
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    command = [sys.executable, "-c", MAIN, *arguments]
-    return subprocess.Popen(command, cwd=workspace, env=os.environ | server.env, text=True, **pipes)
-
-
 async def test_the_monthly_report_is_revised_until_its_review_accepts_it(
     make_arc, server, workspace
 ):
@@ -106,36 +103,45 @@ async def test_the_monthly_report_is_revised_until_its_review_accepts_it(
     assert "audience:\nMo" in server.requests_for("Announce")[0].text
 
 
-async def test_the_invoice_flow_survives_a_kill_and_a_wait_and_needs_its_file_for_neither(
-    make_arc, server, workspace, invoices
+def test_the_invoice_flow_survives_a_kill_and_a_wait_and_needs_its_file_for_neither(
+    server, workspace, invoices, monkeypatch
 ):
     def kill_during_the_redo(request):
         if "again" in request.prompt and request.step == 1 and process.poll() is None:
             process.kill()
         return read_invoice(request)
 
+    async def resume_and_answer():
+        async with Arc() as arc:
+            assert (await arc.resume("t")).reason == "question"
+            [question] = await arc.pending()
+            assert question.question.startswith("3 invoices add up, with 822.60 due")
+            await arc.answer(question.id, "Yes")
+
+    async def stages():
+        async with Arc() as arc:
+            return [visit.name for visit in await arc.stages("t")]
+
     server.script = kill_during_the_redo
-    process = start_cli(server, workspace, "run", "--flow", "flow.toml", "--task", "t")
+    monkeypatch.chdir(workspace)
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value)
+    command = [sys.executable, "-c", MAIN, "run", "--flow", "flow.toml", "--task", "t"]
+    process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     _, progress = process.communicate(timeout=100)
     assert process.returncode == -signal.SIGKILL, progress
     assert "[stage check] completed" in progress
     invoices.unlink()
-    arc = make_arc()
-    assert (await arc.resume("t")).reason == "question"
-    [question] = await arc.pending()
-    assert question.question.startswith("3 invoices add up, with 822.60 due")
-    await arc.answer(question.id, "Yes")
-    await arc.close()
+    asyncio.run(resume_and_answer())
 
-    resumed = start_cli(server, workspace, "resume", "t")
-    answer, progress = resumed.communicate(timeout=100)
+    resumed = CliRunner().invoke(app, ["resume", "t"])
 
-    assert answer == "Wrote 3 invoices to outputs/invoices.xlsx.\n", progress
-    assert "Artifact: outputs/invoices.xlsx" in progress
+    assert resumed.stdout == "Wrote 3 invoices to outputs/invoices.xlsx.\n", resumed.stderr
+    assert "Artifact: outputs/invoices.xlsx" in resumed.stderr
     check_spreadsheet(workspace)
     repeats = Counter((request.prompt, request.step) for request in server.requests)
     assert sorted(repeats.values()) == [1] * 7 + [2]  # only the request that the kill cut off
-    assert [visit.name for visit in await make_arc().stages("t")] == INVOICE_STAGES
+    assert asyncio.run(stages()) == INVOICE_STAGES
 
 
 async def test_the_invoice_flow_cut_at_any_commit_repeats_nothing(

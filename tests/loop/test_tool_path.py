@@ -183,39 +183,69 @@ async def test_a_secret_that_a_model_wrote_stays_only_in_its_own_history(make_ar
     )
 
 
-async def test_the_store_grows_in_step_with_the_turns(make_arc, server, tmp_path):
+class Fetching:
+    """A scripted provider. The scripted server would check the whole history at every step."""
+
+    def __init__(self, turns):
+        fetches = [("fetch", {})] * turns
+        self._calls = enumerate([("Thread", {"action": "work"}), *fetches])
+
+    async def stream(self, request, model, fold):
+        block, reason = {"type": "text", "text": "ok"}, "end_turn"
+        if numbered := next(self._calls, None):
+            number, (name, arguments) = numbered
+            reason = "tool_use"
+            block = {"type": reason, "id": f"call_{number}", "name": name, "input": arguments}
+        fold.add({"type": "content_block_start", "index": 0, "content_block": block})
+        usage = {"input_tokens": 1, "output_tokens": 1}
+        fold.add({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage})
+
+    def check_credentials(self): ...
+
+    async def look_up(self, model): ...
+
+    async def close(self): ...
+
+
+async def test_the_store_grows_in_step_with_the_turns(make_arc, tmp_path):
     rng = random.Random(0)
 
     def fetch() -> str:
         """Return 2 KB."""
         return " ".join(f"{rng.getrandbits(28):07x}" for _ in range(256))
 
-    sizes = []
+    sizes, settings = [], {"model": "own:any", "thread_tools": [fetch], "thread_max_steps": 500}
     for turns in (200, 400):
-        script = {"go": ONE_THREAD, "work": [*[call("fetch")] * turns, "ok"]}
         store = tmp_path / str(turns)
-        async with make_arc(script, store=store, thread_tools=[fetch], thread_max_steps=500) as arc:
+        async with make_arc(store=store, providers={"own": Fetching(turns)}, **settings) as arc:
             assert (await arc.run("go")).episodes[0].steps == turns + 1
         sizes.append(size_of(store))
-        server.requests.clear()
 
     assert 1.5 < sizes[1] / sizes[0] < 2.3
     assert sizes[1] < 3 * 400 * 2048
 
 
 async def test_blocked_sync_tools_hold_up_neither_each_other_nor_a_timeout(make_arc):
-    release, entered = threading.Event(), []
+    everyone, release = threading.Barrier(40), threading.Event()
+
+    def meet() -> None:
+        """Hold a thread until all the others are held too."""
+        everyone.wait(60)
 
     def block() -> None:
         """Hold a thread."""
-        entered.append(1)
         release.wait(60)
 
-    script = {"go": [[call("Thread", action="work")] * 40, "done"], "work": [call("block")]}
-    arc = make_arc(script, thread_tools=[block], max_concurrency=40, thread_timeout=4)
-
-    result = await arc.run("go")
+    script = {
+        "meet": [[call("Thread", action="gather")] * 40, "done"],
+        "gather": [call("meet"), "ok"],
+        "go": ONE_THREAD,
+        "work": [call("block")],
+    }
+    met = await make_arc(script, thread_tools=[meet], max_concurrency=40).run("meet")
+    result = await make_arc(thread_tools=[block], thread_timeout=1).run("go")
     release.set()
 
-    assert len(entered) == 40
-    assert {episode.status for episode in result.episodes} == {"timed_out"}
+    assert [e.tool_calls[0].is_error for e in met.episodes] == [False] * 40
+    assert result.episodes[0].status == "timed_out"
+    assert result.episodes[0].duration_ms < 30_000

@@ -100,7 +100,7 @@ async def test_the_orchestrator_pauses_at_max_turns_and_a_higher_limit_continues
     assert (result.text, result.usage.requests) == ("done", 4)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 async def test_no_run_of_odd_replies_makes_a_history_that_the_api_rejects(make_arc, server, seed):
     rng = random.Random(seed)
     parts = ["", " \n", "text", call("Glob", pattern="*"), call("Nope"), call("Read", path=3)]

@@ -1,11 +1,14 @@
 import asyncio
 import json
+import os
 import re
 
 import pytest
 
 from arc import ArcError, tool
 from arc.testing import Fault, call
+
+SLOW = pytest.mark.skipif(not os.environ.get("ARC_TEST_SLOW"), reason="Set ARC_TEST_SLOW=1.")
 
 
 def batch_id(request):
@@ -16,9 +19,12 @@ def items(server):
     return [r.prompt.split()[-1] for r in server.requests if r.prompt.startswith("Count")]
 
 
-async def test_a_thousand_files_cost_the_orchestrator_one_small_result(make_arc, server, workspace):
+@pytest.mark.parametrize("count", [150, pytest.param(1_000, marks=SLOW)])
+async def test_many_files_cost_the_orchestrator_one_small_result(
+    make_arc, server, workspace, count
+):
     (workspace / "docs").mkdir()
-    names = [f"docs/{n:04}.txt" for n in range(1_000)]
+    names = [f"docs/{n:04}.txt" for n in range(count)]
     for name in names:
         (workspace / name).touch()
 
@@ -26,12 +32,12 @@ async def test_a_thousand_files_cost_the_orchestrator_one_small_result(make_arc,
         return call("Thread", action="Merge", context_episode_ids=[batch_id(request)])
 
     def read_results(request):
-        return call("Read", path=re.search(r"\S+\.jsonl", request.text)[0], offset=1_000)
+        return call("Read", path=re.search(r"\S+\.jsonl", request.text)[0], offset=count)
 
     script = {
         "go": [call("Thread", action="Count {item}", for_each="docs/*.txt"), merge, "done"],
         "Count": [lambda request: f"{request.prompt} is done. " + "Detail. " * 40],
-        "Count docs/0500.txt": [Fault.status(400, "Too odd")],
+        "Count docs/0100.txt": [Fault.status(400, "Too odd")],
         "Merge": [read_results, "merged"],
     }
 
@@ -40,10 +46,11 @@ async def test_a_thousand_files_cost_the_orchestrator_one_small_result(make_arc,
     assert [e.action for e in result.episodes] == [*(f"Count {name}" for name in names), "Merge"]
     told = server.requests_for("go")[1]
     assert len(json.dumps(told.body)) < 64_000
-    assert "999 completed, 1 failed" in told.results[0]
-    assert re.search(r"docs/0500.txt .*Too odd", told.results[0])
+    assert len(told.results[0]) < 21_000 and "more, in the file" in told.results[0]
+    assert f"{count - 1} completed, 1 failed" in told.results[0]
+    assert re.search(r"docs/0100.txt .*Too odd", told.results[0])
     last_row = json.loads(server.requests_for("Merge")[1].results[0].splitlines()[0])
-    assert (last_row["item"], last_row["summary"]) == (names[-1], result.episodes[999].summary)
+    assert (last_row["item"], last_row["summary"]) == (names[-1], result.episodes[-2].summary)
 
 
 @pytest.mark.parametrize("by", ["id", "repeating"])

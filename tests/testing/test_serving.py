@@ -1,7 +1,4 @@
 import asyncio
-import os
-import subprocess
-import sys
 
 import anthropic
 import pytest
@@ -87,10 +84,12 @@ async def test_hundreds_of_requests_are_served_at_once():
     assert server.usage[HELLO["model"]]["output_tokens"] == 256
 
 
-def test_a_subprocess_finds_the_server_through_its_environment(server):
-    code = f"import anthropic as a; print(a.Anthropic().messages.create(**{HELLO}).content[0].text)"
-    said = subprocess.check_output([sys.executable, "-c", code], env=os.environ | server.env)
-    assert said.strip() == b"ok"
+def test_a_client_finds_the_server_through_its_environment(server, monkeypatch):
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value)
+    with anthropic.Anthropic() as client:
+        assert client.base_url == server.url
+        assert client.messages.create(**HELLO).content[0].text == "ok"
 
 
 def test_a_model_describes_its_limits(client):
