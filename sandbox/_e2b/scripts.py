@@ -14,7 +14,7 @@ PRELUDE = "set -eo pipefail; export LC_ALL=C PATH=/usr/bin:/bin\n"
 # Sessions and groups would not do: a daemon leaves both.
 _SWEEP = r"""
 sweep() {
-  local LC_ALL=C spared=" $1 $$ " round status text pid found
+  local LC_ALL=C spared=" $1 $$ " round status text pid found stopped=
   local fields=$'\nPPid:\t([0-9]+).*\nUid:\t([0-9]+)\t'
   local -A doomed=()
   for round in {1..100}; do
@@ -27,10 +27,13 @@ sweep() {
         found=1  # it has just ended, perhaps leaving a child that this round does not list
       elif [[ ${BASH_REMATCH[2]} == "$2" || ${doomed[${BASH_REMATCH[1]}]} ]]; then
         kill -STOP "$pid"  # stopped first, so it keeps its children
-        doomed[$pid]=1 found=1
+        doomed[$pid]=1 found=1 stopped=1
       fi
     done
-    [[ $found ]] || break
+    [[ $found ]] && continue
+    [[ $stopped ]] || return 0
+    kill -KILL "${!doomed[@]}"
+    stopped=  # look again: a fork that is under way outlasts a stop, but not a kill
   done
   kill -KILL "${!doomed[@]}"
   return 0
