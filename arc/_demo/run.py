@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from arc._core.events import Event
 from arc._core.records import RunResult
 from arc._demo.profiler.markdown import counted
 from arc._demo.script import PROFILE_PROMPT, REPORT, DemoModel, recall_prompt
-from arc._demo.workspace import Workspace, prepare
+from arc._demo.workspace import RunFolder, prepare
 from arc._facade.arc import Arc
 from arc.testing import ScriptedServer
 
@@ -55,10 +56,11 @@ async def run_demo(
         async with _open(workspace, server) as arc:
             second = _completed(await watch(arc.stream(question, session_id="recall")))
     say(second.text)
+    say(f"See both tasks and their memory with: {_view_command(workspace.root)}")
     return DemoResult(report=workspace.root / REPORT, first=first, second=second)
 
 
-def _open(workspace: Workspace, server: ScriptedServer) -> Arc:
+def _open(workspace: RunFolder, server: ScriptedServer) -> Arc:
     return Arc(
         workspace=workspace.root,
         api_key="scripted-key",
@@ -72,13 +74,21 @@ def _open(workspace: Workspace, server: ScriptedServer) -> Arc:
     )
 
 
+def _view_command(root: Path) -> str:
+    words = ["arc", "view", "--workspace", str(root)]
+    # The demo ignores these variables, but the viewer would follow them.
+    for name, used in (("store", ".arc"), ("scope", "default")):
+        words += [f"--{name}", used] if f"ARC_{name.upper()}" in os.environ else []
+    return shlex.join(words)
+
+
 def _completed(result: RunResult) -> RunResult:
     if result.status != "completed":
         raise ArcError(f"The demo stopped: {result.error or result.status}")
     return result
 
 
-def _first_profiled(workspace: Workspace, result: RunResult) -> str:
+def _first_profiled(workspace: RunFolder, result: RunResult) -> str:
     profiled = list(zip(workspace.tables, result.episodes, strict=False))
     for table, episode in profiled:
         if [call.exit_code for call in episode.tool_calls] == [0]:

@@ -17,13 +17,13 @@ _MAX_NAME_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Workspace:
+class RunFolder:
     root: Path
     tables: list[str]  # names in data/
     skipped: list[str]  # a sentence for each file that could not be copied
 
 
-def prepare(files: Sequence[Path], folder: Path) -> Workspace:
+def prepare(files: Sequence[Path], folder: Path) -> RunFolder:
     sources = _find_tables(files or [_HERE / "samples"])
     try:
         root = _new_run_folder(folder.expanduser().resolve())
@@ -36,7 +36,7 @@ def prepare(files: Sequence[Path], folder: Path) -> Workspace:
         raise ConfigError(
             f"Cannot write the demo to {folder}: {error.strerror}. Choose another folder."
         ) from None
-    workspace = Workspace(root, [], [])
+    workspace = RunFolder(root, [], [])
     for source, name in zip(sources, _distinct_names(sources), strict=True):
         if problem := _copy(source, root / "data" / name):
             workspace.skipped.append(f"{code(name, 255)} could not be read: {problem}")

@@ -24,7 +24,7 @@ def said():
 
 @pytest.fixture
 def demo(tmp_path, said):
-    return lambda *files: run_demo(files, tmp_path / "demo", watch, said.append)
+    return lambda *files: run_demo(files, tmp_path / "my demo", watch, said.append)
 
 
 def save(path, rows):
@@ -39,7 +39,7 @@ def charts(result):
 
 
 @pytest.mark.parametrize("sandboxed", [True, False])
-async def test_charts_come_home_with_or_without_a_sandbox(
+async def test_the_demo_profiles_charts_reports_and_recalls_with_a_source(
     demo, said, tmp_path, monkeypatch, sandboxed
 ):
     if not sandboxed:
@@ -49,16 +49,6 @@ async def test_charts_come_home_with_or_without_a_sandbox(
     elif not shutil.which("bwrap"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Install bubblewrap.")
 
-    result = await demo()
-
-    hashes = {artifact.sha256 for artifact in result.first.artifacts}
-    linked = {hashlib.sha256(chart.read_bytes()).hexdigest() for chart in charts(result)}
-    assert len(linked & hashes) == 3
-    assert ">293.46<" in charts(result)[0].read_text(encoding="utf-8")
-    assert any(line.startswith("Sandbox: bubblewrap") for line in said) == sandboxed
-
-
-async def test_the_demo_profiles_reports_and_recalls_with_a_source(demo, said):
     result = await demo()
 
     *profiles, writer = result.first.episodes
@@ -74,6 +64,12 @@ async def test_the_demo_profiles_reports_and_recalls_with_a_source(demo, said):
     assert result.second.episodes == []
     assert result.second.session_id != result.first.session_id
     assert "scripted" in said[0]
+    hashes = {artifact.sha256 for artifact in result.first.artifacts}
+    linked = {hashlib.sha256(chart.read_bytes()).hexdigest() for chart in charts(result)}
+    assert len(linked & hashes) == 3
+    assert ">293.46<" in charts(result)[0].read_text(encoding="utf-8")
+    assert any(line.startswith("Sandbox: bubblewrap") for line in said) == sandboxed
+    assert said[-1].endswith(f": arc view --workspace '{tmp_path}/my demo/run-1'")
 
 
 async def test_odd_and_repeated_names_each_get_their_own_profile(demo, tmp_path):
@@ -110,9 +106,9 @@ async def test_the_demo_fails_when_no_file_is_readable(demo, tmp_path):
         await demo(tmp_path / "empty.csv")
 
 
-async def test_the_users_settings_and_files_are_left_alone(demo, tmp_path, monkeypatch):
-    table = save(tmp_path / "demo" / "run-1" / "outputs" / "report.md", 3)
-    for folder in (tmp_path, tmp_path / "demo"):
+async def test_the_users_settings_and_files_are_left_alone(demo, said, tmp_path, monkeypatch):
+    table = save(tmp_path / "my demo" / "run-1" / "outputs" / "report.md", 3)
+    for folder in (tmp_path, tmp_path / "my demo"):
         (folder / "arc.toml").write_text("not toml")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ARC_STORE", str(tmp_path / "mine"))
@@ -125,8 +121,9 @@ async def test_the_users_settings_and_files_are_left_alone(demo, tmp_path, monke
     assert once.report != twice.report
     assert once.report.read_bytes() == twice.report.read_bytes()
     assert table.read_bytes() == before
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["arc.toml", "demo"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["arc.toml", "my demo"]
     assert os.environ["ARC_MAX_TURN"] == "a typo"
+    assert said[-1].endswith("run-3' --store .arc")
 
 
 @pytest.mark.parametrize(("name", "cause"), [("absent.csv", "no file"), (".", "no .csv files")])
