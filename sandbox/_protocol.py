@@ -7,11 +7,14 @@ Paths here are relative to that folder, with forward slashes, and never lead out
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal, Protocol, runtime_checkable
 
 from arc._core.errors import ArcError
+from arc._tools.local.names import printable
 from arc.sandbox._view import WorkspaceView
+
+MAX_OUTPUT = 8_000_000  # bytes kept of a command's: half from the beginning, half from the end
 
 
 class SandboxError(ArcError):
@@ -99,3 +102,11 @@ class SandboxBackend(Protocol):
     async def leaks(self) -> list[Leak]: ...
 
     async def remove(self, leak: Leak) -> None: ...
+
+
+def confined(path: str) -> str:
+    """The plain spelling of a path in the project folder."""
+    pure = PurePosixPath(path)
+    if pure.is_absolute() or ".." in pure.parts or not pure.parts or "\0" in path:
+        raise SandboxError(f"{printable(path)} is not a path inside the project folder.")
+    return str(pure)

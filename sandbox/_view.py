@@ -55,7 +55,11 @@ class Listing:
 
 
 class WorkspaceView:
-    """Every method may touch the disk, so call it from a worker thread."""
+    """Every method may touch the disk, so call it from a worker thread.
+
+    A backend gets one as `SandboxSpec.view`. Public: `root`, `output_dir`, `files` and
+    `host_path`. The rest serves Arc's own backends and may change.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self.root = workspace.root
@@ -96,16 +100,6 @@ class WorkspaceView:
         if real == named or self._shows(self.root, real) or self._shows(self.output_dir, real):
             return real
         return None
-
-    def hidden(self) -> list[Path]:
-        """The host's files and folders that are left out, without what those folders hold."""
-        found = (
-            Path(folder, name)
-            for top, prefix in ((self.root, ""), (self.output_dir, f"{OUTPUTS}/"))
-            for _, folder, listing in self.walk(top, prefix)
-            for name in listing.hidden
-        )
-        return list(dict.fromkeys(found))
 
     def walk(self, top: Path, prefix: str) -> Iterator[tuple[str, str, Listing]]:
         """Each visible folder from `top`, which the project shows at `prefix`, shallowest first."""

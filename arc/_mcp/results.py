@@ -1,8 +1,6 @@
 """What a server returned, as text and images that the API accepts."""
 
 import base64
-import hashlib
-import tempfile
 
 from mcp import types
 
@@ -60,7 +58,4 @@ def _image(encoded: str) -> Parsed:
         data = base64.b64decode(encoded)
     except ValueError:
         raise ToolError("The image was left out: it is not base64.") from None
-    with tempfile.TemporaryFile() as file:
-        file.write(data)
-        file.seek(0)
-        return DOCUMENTS.parse(file, "The image", "image", hashlib.sha256(data).hexdigest())
+    return DOCUMENTS.parse_bytes(data, "The image", "image")

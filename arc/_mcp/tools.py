@@ -13,7 +13,6 @@ from mcp import types
 from pydantic import BaseModel
 from referencing.exceptions import Unresolvable
 
-from arc._core.errors import InvalidCallError
 from arc._core.text import both_ends, clip, well_formed
 from arc._mcp.config import Server
 from arc._mcp.results import output_of
@@ -42,10 +41,7 @@ class ServerTool(Tool):
                 f"{'.'.join(map(str, e.absolute_path)) or 'arguments'}: {both_ends(e.message, 300)}"
                 for e in errors
             )
-            raise InvalidCallError(
-                f"Invalid arguments for {self.name}: {problems}. "
-                f"It takes: {', '.join(self.schema['properties']) or 'nothing'}."
-            )
+            raise self._invalid(problems)
         return named
 
     async def invoke(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:

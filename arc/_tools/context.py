@@ -26,7 +26,12 @@ class Skill:
 
 @dataclass
 class ThreadContext:
-    """One thread, or the orchestrator, whose `episode_id` is None."""
+    """One thread, or the orchestrator, whose `episode_id` is None. Only Arc makes one.
+
+    Public: `task_id`, `session_id`, `scope`, `workspace`, `caller`, `metadata`, `episode_id`,
+    `action` and `context_episodes`, and for a provider `environment` and `cleanups`. The rest
+    serves Arc's own packages and may change.
+    """
 
     task_id: str
     session_id: str
@@ -55,7 +60,10 @@ class ThreadContext:
 
 @dataclass
 class ToolContext:
-    """One call. A tool receives it by declaring a parameter of this type."""
+    """One call. A tool receives it by declaring a parameter of this type.
+
+    Of `evidence`, only `saw` and `changed` are public.
+    """
 
     thread: ThreadContext
     call_id: str
@@ -67,7 +75,7 @@ class ToolProvider(Protocol):
     """Supplies a thread's tools, in place of the local ones."""
 
     def tools(self, thread: ThreadContext) -> Sequence[Any] | Awaitable[Sequence[Any]]:
-        """Called as a thread starts or resumes; returns functions or `Tool`s.
+        """Called as a thread starts or resumes; returns functions, plain or from `tool`.
 
         It may add to `thread.environment`, and to `thread.cleanups`, which run however the
         thread stops.

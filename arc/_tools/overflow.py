@@ -1,15 +1,13 @@
 """Cuts a long tool result down, and keeps the whole of it where `Read` can page it."""
 
-import hashlib
-import os
 import re
 import shutil
-import stat
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from arc._tools.private_folders import in_temporary_folder, is_private, name_for
 
 SCHEME = "arc-output://"
 MAX_KEPT = 70_000_000  # characters of one result; above the most that a command returns
@@ -25,13 +23,13 @@ class Overflow:
     def __init__(self) -> None:
         self._swept = False
 
-    def cap(self, task_id: str, call_id: str, text: str, limit: int) -> str:
+    def cap(self, task_key: str, call_id: str, text: str, limit: int) -> str:
         """`text` must already be masked, since it is written to disk."""
         if len(text) <= limit:
             return text
-        name = call_id if _NAME.fullmatch(call_id) else _digest(call_id)
+        name = call_id if _NAME.fullmatch(call_id) else name_for(call_id)
         try:
-            lines = self._keep(task_id, name, text)
+            lines = self._keep(task_key, name, text)
         except OSError as error:
             rest = f"The rest could not be kept ({error.strerror}); ask for less at a time."
         else:
@@ -41,19 +39,19 @@ class Overflow:
         notice = f"\n[Cut here: the output has {len(text):,} characters. {rest}]\n"
         return _ends(text, max(limit - len(notice), 0), notice)[:limit]
 
-    def locate(self, task_id: str, path: str) -> Path | None:
+    def locate(self, task_key: str, path: str) -> Path | None:
         """The file behind a path that `cap` showed to this task, if it is still kept."""
         name = path.removeprefix(SCHEME)
         if name == path or not _NAME.fullmatch(name):
             return None
-        file = _root() / _digest(task_id) / name
+        file = _root() / name_for(task_key) / name
         return file if is_private(_root()) and file.is_file() else None
 
-    def discard(self, task_id: str) -> None:
+    def discard(self, task_key: str) -> None:
         if is_private(_root()):
-            shutil.rmtree(_root() / _digest(task_id), ignore_errors=True)
+            shutil.rmtree(_root() / name_for(task_key), ignore_errors=True)
 
-    def _keep(self, task_id: str, name: str, text: str) -> int:
+    def _keep(self, task_key: str, name: str, text: str) -> int:
         root = _root()
         root.mkdir(mode=0o700, exist_ok=True)
         if not is_private(root):
@@ -61,7 +59,7 @@ class Overflow:
         if not self._swept:
             self._swept = True
             _sweep(root)
-        folder = root / _digest(task_id)
+        folder = root / name_for(task_key)
         folder.mkdir(mode=0o700, exist_ok=True)
         if len(text) > MAX_KEPT:
             text = _ends(text, MAX_KEPT, f"\n[{len(text) - MAX_KEPT:,} characters not kept]\n")
@@ -94,21 +92,7 @@ def _wrapped(text: str) -> Iterator[str]:
 
 
 def _root() -> Path:
-    return Path(tempfile.gettempdir()) / f"arc-output-{os.getuid()}"
-
-
-def is_private(folder: Path) -> bool:
-    """The temporary folder is shared, so someone else may have taken the name first."""
-    try:
-        status = folder.lstat()
-    except OSError:
-        return False
-    owned = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
-    return owned and not status.st_mode & 0o077
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
+    return in_temporary_folder("output")
 
 
 def _sweep(root: Path) -> None:

@@ -14,8 +14,8 @@ from arc._core.settings import Settings, provider_keys
 MIN_LENGTH = 4  # anything shorter would mask ordinary words and numbers
 MIN_FOUND_LENGTH = 8  # for values that the user did not list as secrets
 
-_MASK = re.compile(r"\[masked secret [0-9a-f]{6}\]")
-_MASK_BYTES = re.compile(_MASK.pattern.encode())
+MASK = re.compile(r"\[masked secret [0-9a-f]{6}\]")
+_MASK_BYTES = re.compile(MASK.pattern.encode())
 # Never stored, so a suffix cannot be used to check a guess.
 _SUFFIX_KEY = os.urandom(32)
 _MAX_PASSES = 4
@@ -97,7 +97,7 @@ class Masker:
 
 
 def contains_mask(text: str) -> bool:
-    return _MASK.search(text) is not None
+    return MASK.search(text) is not None
 
 
 _OPAQUE_FIELDS = {"base64": "data", "redacted_thinking": "data", "thinking": "signature"}

@@ -37,6 +37,11 @@ class ToolOutput:
 
 @dataclass(frozen=True)
 class Tool:
+    """What `tool` returns. Calling it calls the function.
+
+    Public: the call, `name` and `description`. The rest serves Arc's own packages and may change.
+    """
+
     name: str
     description: str
     function: Callable[..., Any]
@@ -68,21 +73,15 @@ class Tool:
     def unlisted(self) -> "Tool":
         return replace(self, listed=False)
 
-    def bound_to(self, owner: object) -> "Tool":
-        return replace(self, function=partial(self.function, owner))
-
     def __get__(self, owner: object, _: type | None = None) -> "Tool":
         """A method marked as a tool builds its schema once, and binds like any method."""
-        return self if owner is None else self.bound_to(owner)
+        return self if owner is None else replace(self, function=partial(self.function, owner))
 
     def validate(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         try:
             valid = self.parameters.model_validate(arguments)
         except ValidationError as error:
-            raise InvalidCallError(
-                f"Invalid arguments for {self.name}: {describe_problems(error)}. "
-                f"It takes: {', '.join(self.schema['properties']) or 'nothing'}."
-            ) from None
+            raise self._invalid(describe_problems(error)) from None
         fields = self.parameters.model_fields
         return {str(fields[slot].alias): value for slot, value in valid}
 
@@ -90,6 +89,12 @@ class Tool:
         if self.context_parameter:
             arguments = {**arguments, self.context_parameter: context}
         return await call_either(self.function, **arguments)
+
+    def _invalid(self, problems: str) -> InvalidCallError:
+        return InvalidCallError(
+            f"Invalid arguments for {self.name}: {problems}. "
+            f"It takes: {', '.join(self.schema['properties']) or 'nothing'}."
+        )
 
 
 async def call_either(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ from arc._core.errors import ToolError
 from arc._core.evidence import Evidence
 from arc._core.text import clip
 from arc._tools.cancellation import uninterrupted
-from arc._tools.local.names import printable, readable_size
+from arc._tools.local.names import first_few, printable, readable_size
 from arc._tools.local.workspace import Workspace
 from arc.sandbox._bridge.home import Home
 from arc.sandbox._bridge.paths import OUTPUTS
@@ -161,5 +161,4 @@ def _report(news: dict[str, list[str]], evidence: Evidence, notes: list[str]) ->
 
 
 def _line(what: str, names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return f"{what}: {', '.join(clip(name, 600) for name in sorted(names)[:_NAMED])}{more}."
+    return f"{what}: {first_few([clip(name, 600) for name in sorted(names)], _NAMED)}."

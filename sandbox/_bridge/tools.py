@@ -101,7 +101,7 @@ class SandboxTools:
         target = await asyncio.to_thread(self.workspace.resolve, local, write=True)
         inside, name = await self._inside(sandbox_path, context), self.workspace.relative(target)
         if await asyncio.to_thread(target.is_dir):
-            raise ToolError(f"{name} is a folder. Give the file's own path.")
+            raise _is_a_folder(name)
 
         async def copy(sandbox: Sandbox) -> str:
             async with drafted(sandbox, inside, target, MAX_BYTES) as draft:
@@ -151,7 +151,7 @@ class SandboxTools:
                 "or one under /outputs. Bash reaches the rest, and Read reaches /skills."
             )
         if f"{inside}/" in ("./", OUTPUTS):
-            raise ToolError(f"{printable(path)} is a folder. Give the file's own path.")
+            raise _is_a_folder(path)
         return inside
 
     def _visible(self, path: str) -> tuple[Path, str]:
@@ -171,4 +171,8 @@ class SandboxTools:
 
 def _require_file_name(path: str) -> None:
     if path.endswith("/"):
-        raise ToolError(f"{printable(path)} is a folder. Give the file's own path.")
+        raise _is_a_folder(path)
+
+
+def _is_a_folder(path: str) -> ToolError:
+    return ToolError(f"{printable(path)} is a folder. Give the file's own path.")

@@ -10,6 +10,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from arc._core.errors import ConfigError
 from arc._tools.local.interpreter import describe_python, probe_command
 from arc._tools.local.workspace import Workspace
 from arc.sandbox._bubblewrap import diagnosis
@@ -40,16 +41,16 @@ class Bubblewrap:
 
     def __init__(
         self,
+        *,
         python: str | os.PathLike[str] | None = None,
         network: bool = False,
         memory_mb: int = 4_096,
         file_mb: int = 4_096,
-        *,
         _overlay: bool = True,
         _home: Path | None = None,
     ) -> None:
         if memory_mb < 1 or file_mb < 1:
-            raise SandboxError("A sandbox's memory_mb and file_mb must each be at least 1.")
+            raise ConfigError("A sandbox's memory_mb and file_mb must each be at least 1.")
         self._python = None if python is None else Path(python)
         self._network = network
         self._memory_mb = memory_mb

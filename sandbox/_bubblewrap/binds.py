@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from arc._tools.local.names import printable
+from arc._tools.local.names import first_few, printable
 from arc.sandbox._bubblewrap.layer import Entry, Layer, Mounts
 from arc.sandbox._view import Listing, WorkspaceView
 
@@ -128,9 +128,8 @@ class BindLayer(Layer):
     def _notes(self, left_out: list[str]) -> list[str]:
         if not left_out:
             return []
-        more = f" and {len(left_out) - 10:,} more" if len(left_out) > 10 else ""
-        names = printable(", ".join(left_out[:10]))
-        return [f"Too many to show in the sandbox: {names}{more}. Use CopyToSandbox for those."]
+        names = printable(first_few(left_out, 10))
+        return [f"Too many to show in the sandbox: {names}. Use CopyToSandbox for those."]
 
     def _scan(self, before: dict[str, Entry]) -> dict[str, os.stat_result | None]:
         while self._bound_folders:

@@ -3,12 +3,12 @@
 import fcntl
 import json
 import os
-import stat
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
+from arc._tools.private_folders import is_private
 from arc.sandbox._protocol import Leak, SandboxError
 
 _OWNER = "owner.json"
@@ -85,8 +85,7 @@ def _as_leak(folder: Path) -> Leak | None:
 
 
 def _check(home: Path) -> None:
-    status = home.lstat()
-    if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
+    if not is_private(home):
         raise SandboxError(
             f"{home} must be a folder of your own with mode 700, since sandboxes keep their "
             "files there. Remove it, and Arc will make it again."

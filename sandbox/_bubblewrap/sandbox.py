@@ -9,16 +9,22 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from arc._tools.local.names import printable
-from arc._tools.local.process import run_process
+from arc._tools.local.process import run_process, why_not_started
 from arc.sandbox._bubblewrap.binds import BindLayer
 from arc.sandbox._bubblewrap.launcher import Launcher
 from arc.sandbox._bubblewrap.layer import Layer, Mounts
 from arc.sandbox._bubblewrap.overlay import OverlayLayer
 from arc.sandbox._bubblewrap.private import PrivateFolder, remove_tree
-from arc.sandbox._protocol import Change, CommandResult, SandboxError, SandboxLostError, SandboxSpec
+from arc.sandbox._protocol import (
+    MAX_OUTPUT,
+    Change,
+    CommandResult,
+    SandboxError,
+    SandboxLostError,
+    SandboxSpec,
+    confined,
+)
 from arc.sandbox._view import OUTPUTS
-
-MAX_OUTPUT = 8_000_000
 
 _CHUNK = 1 << 20
 
@@ -109,14 +115,8 @@ class BubblewrapSandbox:
             outcome = await run_process(
                 argv, cwd=Path("/"), env={}, timeout=timeout, max_output=MAX_OUTPUT
             )
-        except ValueError as error:
-            raise SandboxError(f"The command cannot run: {error}. Use an escape for it.") from None
-        except OSError as error:
-            if error.errno == errno.E2BIG:
-                raise SandboxError(
-                    "The command is too long. Write it to a file; run that."
-                ) from None
-            raise SandboxError(f"The command could not start: {error}.") from None
+        except (ValueError, OSError) as error:
+            raise SandboxError(why_not_started(error)) from None
         finally:
             if not self._closed:
                 await self._on_disk(self._record)
@@ -171,9 +171,6 @@ class BubblewrapSandbox:
                 self._private.remove()
 
     def _locate(self, path: str) -> tuple[Layer, str]:
-        parts = [part for part in path.split("/") if part not in ("", ".")]
-        if path.startswith("/") or ".." in parts or "\0" in path or not parts:
-            raise SandboxError(f"{printable(path)} is not a path inside the project folder.")
-        if parts[0] == OUTPUTS and parts[1:]:
-            return self._outputs, "/".join(parts[1:])
-        return self._project, "/".join(parts)
+        path = confined(path)
+        top, _, rest = path.partition("/")
+        return (self._outputs, rest) if top == OUTPUTS and rest else (self._project, path)

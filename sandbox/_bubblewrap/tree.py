@@ -1,13 +1,14 @@
 """A folder that commands can write to, as the host may safely handle it: no link is followed."""
 
 import os
-import secrets
 import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedReader
 from pathlib import Path
+
+from arc._tools.local.workspace import partial_write_name
 
 MAX_DEPTH = 200
 
@@ -82,7 +83,7 @@ class Tree:
 
     def put(self, path: str, source: Path) -> None:
         """Replaces whatever is at `path`, other than a folder, in one step."""
-        partial = f".arc-{secrets.token_hex(8)}.tmp"
+        partial = partial_write_name()
         with open_regular(source) as given, self.parent(path, create=True) as (folder, name):
             status = os.fstat(given.fileno())
             mode = status.st_mode & 0o777 | 0o600

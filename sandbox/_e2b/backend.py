@@ -37,6 +37,7 @@ class E2B:
 
     def __init__(
         self,
+        *,
         template: str | None = None,
         network: bool = False,
         lifetime: float = 300,
@@ -47,10 +48,10 @@ class E2B:
             raise ConfigError(f"lifetime must be 1 to {MAX_LIFETIME:,} seconds, not {lifetime}.")
         if not 0 <= max_upload_mb < math.inf:
             raise ConfigError(f"max_upload_mb must be finite and 0 or more, not {max_upload_mb}.")
-        self.template = template
-        self.network = network
-        self.lifetime = math.ceil(lifetime)
-        self.max_upload_mb = max_upload_mb
+        self._template = template
+        self._network = network
+        self._lifetime = math.ceil(lifetime)
+        self._max_upload_mb = max_upload_mb
         self._api_key = api_key
 
     async def problem(self) -> str | None:
@@ -67,14 +68,14 @@ class E2B:
     async def describe(self) -> str:
         network = (
             "The internet is reachable, so you can install packages."
-            if self.network
+            if self._network
             else "There is no network, so you cannot install packages."
         )
         return (
-            f"A Linux virtual machine from the E2B template {self.template or 'base'!r}. The "
+            f"A Linux virtual machine from the E2B template {self._template or 'base'!r}. The "
             "template decides the interpreters, libraries and memory: check with `python3 -m pip "
             f"list` before you rely on one. {network} Commands start in {scripts.PROJECT}, which "
-            f"shows up to {self.max_upload_mb:g} MB of the workspace. Background jobs end with "
+            f"shows up to {self._max_upload_mb:g} MB of the workspace. Background jobs end with "
             "their command."
         )
 
@@ -84,7 +85,7 @@ class E2B:
         creating = asyncio.create_task(self._create(spec, start_id))
         try:
             remote = await asyncio.shield(creating)
-            sandbox = E2BSandbox(remote, spec, round(self.max_upload_mb * 1e6))
+            sandbox = E2BSandbox(remote, spec, round(self._max_upload_mb * 1e6))
             await sandbox.prepare()
         except BaseException:
             await uninterrupted(self._abandon(creating, start_id))
@@ -123,13 +124,13 @@ class E2B:
         ids = {"task": spec.task_id, "episode": spec.episode_id, "start": start_id}
         with explained("start a sandbox", self._key):
             sandbox = await AsyncSandbox.create(
-                self.template,
-                timeout=self.lifetime,
+                self._template,
+                timeout=self._lifetime,
                 metadata={**_MARK, **ids, "owner": owner},
-                allow_internet_access=self.network,
+                allow_internet_access=self._network,
                 api_key=self._key,
             )
-        return Remote(sandbox, self._key, self.lifetime)
+        return Remote(sandbox, self._key, self._lifetime)
 
     async def _abandon(self, creating: asyncio.Task[Remote], start_id: str) -> None:
         with contextlib.suppress(SandboxError):  # the first error says more, and lifetimes end

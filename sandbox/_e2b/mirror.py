@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from arc._tools.local.names import first_few
 from arc.sandbox._view import Stamp, WorkspaceView, is_aged, stamp
 
 _NAMES_LISTED = 20
@@ -60,10 +61,9 @@ class Mirror:
 
     def note(self, left_out: dict[str, str]) -> str:
         names = [f"{path!r} ({why})" for path, why in reversed(left_out.items())]
-        more = f" and {len(names) - _NAMES_LISTED:,} more" if len(names) > _NAMES_LISTED else ""
         return (
             f"Left out of the sandbox, which takes up to {self._limit / 1e6:g} MB of the workspace "
-            f"(max_upload_mb): {', '.join(names[:_NAMES_LISTED])}{more}. "
+            f"(max_upload_mb): {first_few(names, _NAMES_LISTED)}. "
             "Use CopyToSandbox for one that you need."
         )
 

@@ -12,12 +12,11 @@ from arc._tools.local.process import Capture
 from arc.sandbox._e2b import scripts
 from arc.sandbox._e2b.archive import Archive
 from arc.sandbox._e2b.errors import explained
-from arc.sandbox._protocol import SandboxError, SandboxLostError
+from arc.sandbox._protocol import MAX_OUTPUT, SandboxError, SandboxLostError
 
 if TYPE_CHECKING:
     from e2b import AsyncCommandHandle, AsyncSandbox
 
-MAX_OUTPUT = 8_000_000  # bytes kept: half from the beginning, half from the end
 MAX_ARGUMENT = 128_000  # Linux refuses an argument of 128 KiB
 
 _SCRIPT_SECONDS = 600

@@ -14,7 +14,7 @@ from arc.sandbox._e2b.archive import Archive
 from arc.sandbox._e2b.mirror import Mirror, Plan, Shown
 from arc.sandbox._e2b.remote import MAX_ARGUMENT, Remote, staging_path
 from arc.sandbox._e2b.scanner import Scanner
-from arc.sandbox._protocol import Change, CommandResult, SandboxError, SandboxSpec
+from arc.sandbox._protocol import Change, CommandResult, SandboxError, SandboxSpec, confined
 
 
 class E2BSandbox:
@@ -54,7 +54,7 @@ class E2BSandbox:
             )
 
     async def read(self, path: str) -> AsyncGenerator[bytes]:
-        path = _confined(path)
+        path = confined(path)
         async with self._turn:
             source = await self._locate(path)
         async with aclosing(self._remote.download(source)) as chunks:
@@ -62,7 +62,7 @@ class E2BSandbox:
                 yield chunk
 
     async def write(self, path: str, source: Path) -> None:
-        path = _confined(path)
+        path = confined(path)
         if not await asyncio.to_thread(source.is_file):
             raise FileNotFoundError(errno.ENOENT, "No such regular file", str(source))
         async with self._turn:
@@ -142,13 +142,6 @@ class E2BSandbox:
 
         # Cut short, the host's own files would later pass for the sandbox's changes.
         await uninterrupted(unpack_and_remember())
-
-
-def _confined(path: str) -> str:
-    pure = PurePosixPath(path)
-    if pure.is_absolute() or ".." in pure.parts or not pure.parts or "\0" in path:
-        raise SandboxError(f"{path!r} is not a path inside the project folder.")
-    return str(pure)
 
 
 def _mounted_files(mounts: Mapping[str, Path]) -> dict[str, Path]:

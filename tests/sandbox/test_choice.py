@@ -2,6 +2,7 @@ import pytest
 
 from arc._core.errors import ConfigError
 from arc._core.settings import Settings
+from arc.sandbox import E2B, Bubblewrap
 from arc.sandbox._choice import SandboxChoice
 
 
@@ -27,8 +28,6 @@ async def test_auto_falls_back_to_the_host_and_says_why_once(broken_bubblewrap, 
 
 
 async def test_a_sandbox_asked_for_never_falls_back(broken_bubblewrap):
-    from arc.sandbox import Bubblewrap
-
     for asked in ("bubblewrap", "Bubblewrap", Bubblewrap()):
         with pytest.raises(ConfigError, match="bwrap is missing"):
             await SandboxChoice(Settings(sandbox=asked)).backend()
@@ -37,3 +36,18 @@ async def test_a_sandbox_asked_for_never_falls_back(broken_bubblewrap):
 def test_the_chosen_backend_is_the_first_candidate():
     candidates = SandboxChoice(Settings(sandbox="e2b")).candidates()
     assert [backend.name for backend in candidates] == ["e2b", "bubblewrap"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "option", "value"),
+    [
+        (E2B, "lifetime", 0),
+        (E2B, "lifetime", float("inf")),
+        (E2B, "max_upload_mb", -1),
+        (Bubblewrap, "memory_mb", 0),
+        (Bubblewrap, "file_mb", 0),
+    ],
+)
+def test_a_backends_bad_option_is_a_wrong_setting(backend, option, value):
+    with pytest.raises(ConfigError, match=option):
+        backend(**{option: value})

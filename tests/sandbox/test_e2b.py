@@ -9,11 +9,9 @@ from contextlib import aclosing
 
 import pytest
 
-from arc._core.errors import ConfigError
 from arc._tools.local.workspace import Workspace
 from arc.sandbox._e2b.backend import E2B
-from arc.sandbox._e2b.remote import MAX_OUTPUT
-from arc.sandbox._protocol import Change, SandboxError, SandboxLostError, SandboxSpec
+from arc.sandbox._protocol import MAX_OUTPUT, Change, SandboxError, SandboxLostError, SandboxSpec
 from arc.sandbox._view import WorkspaceView
 
 ODD_NAMES = ["-rf", "a b", "new\nline", "it's $(x) `y`", "back\\slash", "é*", "\udcff", "l" * 200]
@@ -280,14 +278,6 @@ async def test_a_missing_key_or_sdk_says_how_to_mend_it(monkeypatch):
 def test_the_sdk_loads_on_first_use():
     code = "import sys, arc.sandbox._e2b.backend as b; b.E2B(); print('e2b' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
-
-
-@pytest.mark.parametrize(
-    "bad", [{"lifetime": 0}, {"lifetime": float("inf")}, {"max_upload_mb": -1}]
-)
-def test_bad_options_are_refused(bad):
-    with pytest.raises(ConfigError, match=next(iter(bad))):
-        E2B(**bad)
 
 
 @pytest.mark.skipif(

@@ -22,6 +22,11 @@ def shown(view):
     return sorted(path for path, _, _ in view.files())
 
 
+def hidden(view):
+    walks = (*view.walk(view.root, ""), *view.walk(view.output_dir, "outputs/"))
+    return [Path(folder, name) for _, folder, listing in walks for name in listing.hidden]
+
+
 @pytest.mark.parametrize("folder", ["", "deep/down/", "outputs/"])
 @pytest.mark.parametrize(
     "secret",
@@ -35,7 +40,7 @@ def test_secrets_are_hidden_at_any_depth(workspace, folder, secret):
     view = view_of(workspace)
     assert shown(view) == ["data.csv"]
     assert view.host_path(folder + secret) is None
-    assert view.hidden() == [workspace / folder / secret.split("/")[0]]
+    assert hidden(view) == [workspace / folder / secret.split("/")[0]]
 
 
 def test_files_that_only_resemble_secrets_are_shown(workspace):
@@ -79,4 +84,4 @@ def test_remembered_folders_still_show_every_change(workspace):
     (workspace / "a/kept.csv").write_text("1")
     put(workspace, "a/b/.env")
     assert [(path, status.st_size) for path, _, status in view.files()] == [("a/kept.csv", 1)]
-    assert view.hidden() == [workspace / "a/b/.env"]
+    assert hidden(view) == [workspace / "a/b/.env"]

@@ -15,6 +15,8 @@ MAX_SIDE = 2_000
 MAX_IMAGE_BYTES = 500_000
 MAX_THREAD_IMAGES = 30
 
+ENCRYPTED = "is encrypted with a password. Ask for a copy without one."
+
 
 class UnreadableError(Exception):
     """Why a file cannot be shown, worded to follow its name."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from arc._tools.documents.kinds import EXCEL, SLIDES, WORD
-from arc._tools.documents.limits import MAX_UNPACKED_BYTES, UnreadableError
+from arc._tools.documents.limits import ENCRYPTED, MAX_UNPACKED_BYTES, UnreadableError
 
 # Real documents shrink some 10 to 50 times.
 _BOMB_BYTES, _BOMB_RATIO = 100_000_000, 200
@@ -19,7 +19,7 @@ def office_lines(file: BinaryIO, container: str, deadline: float) -> tuple[str, 
         entries = archive.infolist()
     _check_size(entries)
     if any(entry.flag_bits & 1 for entry in entries):
-        raise UnreadableError("is encrypted with a password. Ask for a copy without one.")
+        raise UnreadableError(ENCRYPTED)
     names = {entry.filename for entry in entries}
     folders = {name.partition("/")[0] for name in names}
     if "xl/workbook.bin" in names:
@@ -59,7 +59,7 @@ def _check_size(entries: list[zipfile.ZipInfo]) -> None:
 def _why_not_ole(file: BinaryIO) -> str:
     with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if data.find("EncryptedPackage".encode("utf-16-le"), 0) >= 0:
-            return "is encrypted with a password. Ask for a copy without one."
+            return ENCRYPTED
     return (
         "is in the legacy Office format (.doc, .xls or .ppt), which Read cannot open. "
         "Convert it in Bash, or ask for it as .docx, .xlsx or .pptx."

@@ -7,13 +7,13 @@ from typing import BinaryIO
 from pypdf import PageObject, PdfReader
 from pypdf.errors import LimitReachedError
 
-from arc._tools.documents.limits import UnreadableError
+from arc._tools.documents.limits import ENCRYPTED, UnreadableError
 
 
 def pdf_lines(file: BinaryIO, deadline: float) -> Iterator[str]:
     reader = PdfReader(file)
     if reader.is_encrypted and not reader.decrypt(""):
-        raise UnreadableError("is encrypted with a password. Ask for a copy without one.")
+        raise UnreadableError(ENCRYPTED)
     total = len(reader.pages)
     has_text, gaps = False, set()
     for number, page in enumerate(reader.pages, 1):

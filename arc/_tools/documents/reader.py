@@ -1,9 +1,11 @@
 """Parsing in a child process, where a bad file can be stopped, with a cache for paging."""
 
+import hashlib
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -52,6 +54,12 @@ class DocumentReader:
         # One file always takes one lane, so threads that want it at once share a parse.
         with self._lanes[hash(key) % _PARALLEL_PARSERS]:
             return self._recall(key) or self._keep(key, self._run(file, name, container))
+
+    def parse_bytes(self, data: bytes, name: str, container: str) -> Parsed:
+        with tempfile.TemporaryFile() as file:
+            file.write(data)
+            file.seek(0)
+            return self.parse(file, name, container, hashlib.sha256(data).hexdigest())
 
     def _recall(self, key: tuple[int, str]) -> Parsed | None:
         with self._cache_lock:

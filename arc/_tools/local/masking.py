@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from arc._core.errors import ToolError
-from arc._tools.secrets import Masker, contains_mask
+from arc._tools.secrets import MASK, Masker, contains_mask
 
 MARGIN = 20_000  # characters masked on each side of a part; more than any private key block
-_MASK = re.compile(r"(\[masked secret [0-9a-f]{6}\])")
+_MASK = re.compile(f"({MASK.pattern})")  # a group, so that splitting keeps the masks
 
 
 class _Piece(NamedTuple):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]")
 _ESCAPE = re.compile(r"\\x([01][0-9a-f]|7f|[89a-f][0-9a-f])")
@@ -15,6 +16,11 @@ def printable(name: str) -> str:
 def unescaped(name: str) -> str:
     """The reverse of `printable`."""
     return _ESCAPE.sub(lambda match: os.fsdecode(bytes.fromhex(match[1])), name)
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def readable_size(size: float) -> str:

@@ -1,6 +1,7 @@
 """Runs one command so that it cannot hang the caller, fill its memory or outlive it."""
 
 import asyncio
+import errno
 import os
 import signal
 import subprocess
@@ -21,12 +22,7 @@ _WATCHDOG = 'read group || exit; read _; kill -s KILL -- "-$group"'
 @dataclass(frozen=True)
 class Outcome:
     output: str  # stdout and stderr, in the order written
-    size: int  # bytes printed, including any that were not kept
     exit_code: int | None  # None after a timeout; 128 + N after signal N, as in a shell
-
-    @property
-    def timed_out(self) -> bool:
-        return self.exit_code is None
 
 
 async def run_process(
@@ -64,7 +60,16 @@ async def run_process(
     code = process.returncode
     exit_code = (code if code >= 0 else 128 - code) if exited else None
     output = await asyncio.to_thread(capture.text) if capture.size > _CHUNK else capture.text()
-    return Outcome(output, capture.size, exit_code)
+    return Outcome(output, exit_code)
+
+
+def why_not_started(error: ValueError | OSError) -> str:
+    """What `run_process` raised, for a model."""
+    if not isinstance(error, OSError):
+        return f"The command cannot run: {error}. Use an escape for it."
+    if error.errno == errno.E2BIG:
+        return "The command is too long. Write it to a file; run that."
+    return f"The command could not start: {error}."
 
 
 @contextmanager

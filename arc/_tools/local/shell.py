@@ -1,7 +1,6 @@
 """The Bash tool."""
 
 import asyncio
-import errno
 import os
 import platform
 import shlex
@@ -18,7 +17,7 @@ from arc._core.settings import Settings, provider_keys
 from arc._tools.context import ToolContext
 from arc._tools.local.changes import watch_changes
 from arc._tools.local.interpreter import describe_python, probe_command
-from arc._tools.local.process import Outcome, run_process
+from arc._tools.local.process import Outcome, run_process, why_not_started
 from arc._tools.local.workspace import Workspace
 from arc._tools.secrets import MIN_FOUND_LENGTH, Masker, contains_mask
 from arc._tools.tool import ToolOutput, tool
@@ -83,8 +82,7 @@ class Shell:
         async with watch_changes(self._workspace, context.evidence, hint):
             outcome = await self._run([self._bash, "-c", self._prelude + command], timeout)
             context.evidence.exit_code = outcome.exit_code
-        exit_code = None if outcome.timed_out else outcome.exit_code
-        return command_result(outcome.output, exit_code, timeout)
+        return command_result(outcome.output, outcome.exit_code, timeout)
 
     async def describe_environment(self) -> str:
         """What a model needs to know to write a command that works the first time."""
@@ -106,12 +104,8 @@ class Shell:
             return await run_process(
                 argv, cwd=self._workspace.root, env=self._environment, timeout=timeout
             )
-        except ValueError as error:
-            raise ToolError(f"The command cannot run: {error}. Use an escape for it.") from None
-        except OSError as error:
-            if error.errno == errno.E2BIG:
-                raise ToolError("The command is too long. Write it to a file; run that.") from None
-            raise ToolError(f"The command could not start: {error}.") from None
+        except (ValueError, OSError) as error:
+            raise ToolError(why_not_started(error)) from None
 
 
 def _environment(settings: Settings, masker: Masker) -> dict[str, str]:

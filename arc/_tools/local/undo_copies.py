@@ -6,11 +6,9 @@
 The list is here too because the journal learns of a write only once its call has ended.
 """
 
-import hashlib
 import os
 import shutil
 import stat
-import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,7 +21,7 @@ from pydantic import BaseModel, ValidationError
 from arc._core.errors import StoreError
 from arc._core.records import FORMAT_VERSION
 from arc._tools.local.workspace import Workspace, sha256_of
-from arc._tools.overflow import is_private
+from arc._tools.private_folders import in_temporary_folder, is_private, name_for
 
 MAX_FILE_BYTES = 100_000_000
 MAX_TOTAL_BYTES = 2_000_000_000
@@ -35,10 +33,15 @@ class Version(NamedTuple):
     mode: int
 
 
-class Change(BaseModel):
-    """A write, or with `undone` its reversal. None stands for no file."""
+class _Line(BaseModel):
+    """All that a line of any format is sure to have."""
 
     format: int = FORMAT_VERSION
+
+
+class Change(_Line):
+    """A write, or with `undone` its reversal. None stands for no file."""
+
     episode_id: str
     path: str
     before: Version | None = None
@@ -56,7 +59,7 @@ def version_at(path: Path) -> Version | None:
 
 
 def per_user_folder() -> Path:
-    return Path(tempfile.gettempdir()) / f"arc-undo-{os.getuid()}"
+    return in_temporary_folder("undo")
 
 
 @dataclass
@@ -101,7 +104,7 @@ class UndoCopies:
         return copy if copy.is_file() and sha256_of(copy) == version.sha256 else None
 
     def folder_of(self, scope: str) -> Path:
-        return self.folder / _digest(scope)
+        return self.folder / name_for(scope)
 
     def episodes_before(self, scope: str, time: float) -> list[str]:
         """Those that have added nothing since then."""
@@ -119,7 +122,7 @@ class UndoCopies:
         shutil.rmtree(self._place(scope, episode_id), ignore_errors=True)
 
     def _place(self, scope: str, episode_id: str) -> Path:
-        return self.folder_of(scope) / _digest(episode_id)
+        return self.folder_of(scope) / name_for(episode_id)
 
     def _made(self, scope: str, episode_id: str) -> Path:
         place = self._place(scope, episode_id)
@@ -170,15 +173,10 @@ def _read(folder: Path) -> Iterator[Change]:
     with suppress(FileNotFoundError):
         for line in (folder / _LIST).read_bytes().splitlines():
             with suppress(ValidationError):
-                change = Change.model_validate_json(line)
-                if change.format > FORMAT_VERSION:
+                if _Line.model_validate_json(line).format > FORMAT_VERSION:
                     raise StoreError(f"A newer Arc wrote {folder / _LIST}. Upgrade Arc to use it.")
-                yield change
+                yield Change.model_validate_json(line)
 
 
 def _privately(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]

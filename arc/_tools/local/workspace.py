@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import secrets
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from pathlib import Path
@@ -21,6 +22,10 @@ SKIPPED_FOLDERS = frozenset(
 )
 ENVIRONMENT_MARKS = frozenset({"pyvenv.cfg", "conda-meta"})
 PARTIAL_WRITE = re.compile(r"\.arc-[0-9a-f]{16}\.tmp")
+
+
+def partial_write_name() -> str:
+    return f".arc-{secrets.token_hex(8)}.tmp"
 
 
 def sha256_of(path: str | os.PathLike[str]) -> str:
@@ -127,14 +132,14 @@ class Workspace:
         except (ToolError, OSError):
             return None
 
+    def in_store(self, path: str | Path) -> bool:
+        return _folded(path).startswith(self._store_prefixes)
+
     def _named(self, path: str) -> Path:
         literal = self.root / (os.path.expanduser(path) if path[:2] == "~/" else path)  # noqa: PTH111
         if "\\x" in path and not os.path.lexists(literal):
             return self.root / unescaped(path)
         return literal
-
-    def in_store(self, path: str | Path) -> bool:
-        return _folded(path).startswith(self._store_prefixes)
 
     def _is_protected(self, path: Path) -> bool:
         base = next((b for b in (self.root, self.output_dir) if path.is_relative_to(b)), None)

@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import os
-import secrets
 import stat
 import threading
 import time
@@ -16,6 +15,7 @@ from arc._core.errors import ToolError
 from arc._tools.context import ThreadContext
 from arc._tools.local.changes import note_write
 from arc._tools.local.undo_copies import UndoCopies
+from arc._tools.local.workspace import partial_write_name
 
 _LOCK_WAIT = 30.0
 _LOCKS = 64
@@ -32,7 +32,7 @@ class Draft:
     def __init__(self, beside: Path) -> None:
         self.size = 0
         self._digest = hashlib.sha256()
-        self._path = beside.with_name(f".arc-{secrets.token_hex(8)}.tmp")
+        self._path = beside.with_name(partial_write_name())
         self._beside = beside
         self._file: BinaryIO | None = None
         self._durable_size: int | None = None

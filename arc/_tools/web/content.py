@@ -1,10 +1,8 @@
 """A download as text for a model. Everything here blocks, so it runs in a worker thread."""
 
 import codecs
-import hashlib
 import io
 import re
-import tempfile
 from collections.abc import Sequence
 
 from arc._core.errors import ToolError
@@ -30,19 +28,11 @@ def readable(page: Download, encodings: Sequence[str]) -> str:
     # A URL need not end in a file's extension, so the content alone decides.
     container = container_of(io.BytesIO(page.body), "download.docx")
     if container and container != "image":
-        return _document_text(page, container)
+        return DOCUMENTS.parse_bytes(page.body, page.url, container).text
     opens_as_html = page.body[:512].lstrip().lower().startswith((b"<!doctype html", b"<html"))
     if page.media_type in _HTML or (page.media_type == _UNLABELLED and opens_as_html):
         return _main_text(page, encodings)
     return _decoded(page, page.charset, encodings)
-
-
-def _document_text(page: Download, container: str) -> str:
-    with tempfile.TemporaryFile() as file:
-        file.write(page.body)
-        file.seek(0)
-        version = hashlib.sha256(page.body).hexdigest()
-        return DOCUMENTS.parse(file, page.url, container, version).text
 
 
 def _decoded(page: Download, declared: str | None, encodings: Sequence[str]) -> str:

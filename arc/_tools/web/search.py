@@ -4,11 +4,9 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from pydantic_core import to_json
-
 from arc._core.errors import ModelError, ToolError
 from arc._core.models import Block, Message, Meter, ModelRequest, Models, text_block, text_of
-from arc._tools.tool import call_either
+from arc._tools.tool import as_text, call_either
 
 MAX_SEARCHES = 3  # in one request
 MAX_REQUESTS = 3  # the first, and those that continue it after a pause
@@ -36,12 +34,8 @@ async def search_with_function(function: Callable[..., Any], query: str) -> str:
     except TimeoutError:
         raise ToolError("The search timed out. Try again later.") from None
     results = found if isinstance(found, list | tuple) else [found]
-    lines = [r if isinstance(r, str) else _as_json(r) for r in results if r is not None]
+    lines = [as_text(result) for result in results if result is not None]
     return "\n".join(lines).strip() or _NOTHING
-
-
-def _as_json(result: Any) -> str:
-    return to_json(result, fallback=str).decode()
 
 
 async def search_with_model(models: Models, meter: Meter, query: str) -> str:

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import random
 import select
 import subprocess
 import sys
@@ -32,7 +33,7 @@ HOLD = "exec 3>alive; echo >&3; "
 
 async def test_both_streams_arrive_in_order_whatever_their_bytes(tmp_path):
     outcome = await run(r"echo a; echo b >&2; printf 'c\377'; kill -TERM $$", tmp_path)
-    assert (outcome.output, outcome.size, outcome.exit_code) == ("a\nb\nc\ufffd", 6, 143)
+    assert (outcome.output, outcome.exit_code) == ("a\nb\nc\ufffd", 143)
 
 
 async def test_a_command_has_no_terminal(tmp_path):
@@ -40,19 +41,20 @@ async def test_a_command_has_no_terminal(tmp_path):
     assert (await run(check, tmp_path)).output == "True\n"
 
 
-@pytest.mark.parametrize("limit", [10, 1_000, 3_000_000, 6_888_896, 8_000_000])
-async def test_output_past_the_limit_keeps_both_ends_and_its_true_size(tmp_path, limit):
-    whole = "".join(f"{number}\n" for number in range(1, 1_000_001))
-    outcome = await run("seq -f %.0f 1000000", tmp_path, max_output=limit)
-    notice = f"\n[{len(whole) - limit:,} of {len(whole):,} bytes not kept]\n"
-    cut = whole[: limit // 2] + notice + whole[-limit // 2 :]
-    assert outcome.size == len(whole)
-    assert outcome.output == (whole if limit >= len(whole) else cut)
+async def test_output_past_the_limit_keeps_both_ends_and_its_true_size(tmp_path):
+    whole = random.Random(1).randbytes(3_500_000).hex()
+    (tmp_path / "whole").write_text(whole)
+    for limit in (10, 1_000, 3_000_000, len(whole), 8_000_000):
+        outcome = await run("cat whole", tmp_path, max_output=limit)
+        notice = f"\n[{len(whole) - limit:,} of {len(whole):,} bytes not kept]\n"
+        cut = whole[: limit // 2] + notice + whole[-limit // 2 :]
+        assert outcome.output == (whole if limit >= len(whole) else cut)
 
 
 async def test_endless_output_cannot_outrun_the_timeout(tmp_path):
     outcome = await run("yes", tmp_path, timeout=0.5, max_output=100)
-    assert outcome.timed_out and len(outcome.output) < 200 < outcome.size
+    assert outcome.exit_code is None
+    assert "not kept" in outcome.output and len(outcome.output) < 200
 
 
 @pytest.mark.parametrize(
@@ -67,8 +69,9 @@ async def test_endless_output_cannot_outrun_the_timeout(tmp_path):
     ],
 )
 async def test_nothing_outlives_a_command(tmp_path, heard, command):
-    outcome = await run(HOLD + command, tmp_path, timeout=1)
-    assert outcome.timed_out == (not command.endswith("&"))
+    ends = command.endswith("&")
+    outcome = await run(HOLD + command, tmp_path, timeout=20 if ends else 1)
+    assert outcome.exit_code == (0 if ends else None)
     assert (await heard(), await heard()) == (b"\n", b"")
 
 

@@ -1,0 +1,25 @@
+"""Folders that only this user can open, and safe names for what goes in them."""
+
+import hashlib
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+
+def in_temporary_folder(purpose: str) -> Path:
+    return Path(tempfile.gettempdir()) / f"arc-{purpose}-{os.getuid()}"
+
+
+def is_private(folder: Path) -> bool:
+    """The temporary folder is shared, so someone else may have taken the name first."""
+    try:
+        status = folder.lstat()
+    except OSError:
+        return False
+    owned = stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()
+    return owned and not status.st_mode & 0o077
+
+
+def name_for(text: str) -> str:
+    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:32]
