@@ -48,8 +48,12 @@ def at(port, **more):
 
 async def test_one_process_serves_all_threads_is_restarted_and_ends_with_the_arc(make_arc, server):
     async def after_a_kill(request):
-        os.kill(int(request.results[0].split()[0]), signal.SIGKILL)
-        await asyncio.sleep(0.3)
+        os.kill(pid := int(request.results[0].split()[0]), signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            while True:
+                os.kill(pid, 0)
+                await asyncio.sleep(0.02)
+        await asyncio.sleep(0.1)  # for the client to see the pipe close
         return ABOUT
 
     steps = {
@@ -77,7 +81,7 @@ async def test_results_errors_and_timeouts_over_http_take_the_tool_path(make_arc
     calls += [call(f"mcp__shop__{name}") for name in ("about", "fail", "slow", "picture")]
     async with (
         serving(shop_app()) as port,
-        make_arc(script(calls), mcp_servers=at(port, timeout=1)) as arc,
+        make_arc(script(calls), mcp_servers=at(port, timeout=2)) as arc,
     ):
         await arc.run("Go")
 
@@ -85,7 +89,7 @@ async def test_results_errors_and_timeouts_over_http_take_the_tool_path(make_arc
     total, _, about, _, _, picture = request.results
     invalid, failed, slow = request.errors
     assert total == '{"sum":5}' and "[masked secret" in about and KEY not in about
-    assert "Invalid arguments" in invalid and failed == "Out of stock." and "within 1 s" in slow
+    assert "Invalid arguments" in invalid and failed == "Out of stock." and "within 2 s" in slow
     assert "PNG image, 4x3" in picture and "corrupt" in picture
     [_, image] = request.messages[-1]["content"][-1]["content"]
     assert image["source"]["media_type"] == "image/png"

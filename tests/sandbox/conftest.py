@@ -1,5 +1,8 @@
+import asyncio
+import copy
 import functools
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -36,13 +39,30 @@ def bubblewrap_home(tmp_path_factory):
     return tmp_path_factory.mktemp("sandboxes")
 
 
+@pytest.fixture(scope="session")
+def bubblewrap():
+    """Makes backends that share one trial run, which costs more than most tests."""
+    _require_bubblewrap()
+    tried = {mode: Bubblewrap(_overlay=mode == "overlay") for mode in ("overlay", "binds")}
+    with ThreadPoolExecutor(1) as pool:  # this thread may have an event loop already
+        for backend in tried.values():
+            assert pool.submit(asyncio.run, backend.problem()).result() is None
+
+    def make(mode, home):
+        backend = copy.copy(tried[mode])
+        backend._home = home
+        return backend
+
+    return make
+
+
 @pytest.fixture(params=["overlay", "binds", "e2b"])
 def backend(request):
     if request.param == "e2b":
         request.getfixturevalue("e2b_service")
         return E2B()
     home = request.getfixturevalue("bubblewrap_home")
-    return Bubblewrap(_overlay=request.param == "overlay", _home=home)
+    return request.getfixturevalue("bubblewrap")(request.param, home)
 
 
 @pytest.fixture

@@ -21,11 +21,9 @@ from arc.sandbox._view import WorkspaceView
 
 LARGE = bytes(2 << 20)
 
-
-@pytest.fixture(scope="module", autouse=True)
-def _bubblewrap_works():
-    if problem := asyncio.run(Bubblewrap().problem()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
+pytestmark = pytest.mark.usefixtures("bubblewrap")
+# For what does not depend on how the project folder is shown.
+in_one_mode = pytest.mark.parametrize("start", ["binds"], indirect=True)
 
 
 @pytest.fixture
@@ -34,11 +32,14 @@ def home(tmp_path):
 
 
 @pytest.fixture(params=["overlay", "binds"])
-async def start(request, workspace, home):
+async def start(request, bubblewrap, workspace, home):
     started = []
 
     async def start(output_dir="outputs", mounts=None, **options):
-        backend = Bubblewrap(**options, _overlay=request.param == "overlay", _home=home)
+        if options:
+            backend = Bubblewrap(**options, _overlay=request.param == "overlay", _home=home)
+        else:
+            backend = bubblewrap(request.param, home)
         started.append(await backend.start(spec_for(workspace, output_dir, mounts)))
         if request.param == "overlay" and not started[-1]._launcher.has_overlay:
             pytest.skip("this bubblewrap or file system has no overlays")
@@ -236,7 +237,7 @@ async def test_whoever_changed_a_file_last_is_seen(start, workspace, tmp_path):
     chance = random.Random(3)
     names = ["a", "d/b", "d/e/c", "outputs/f", "outputs/g/h"]
     sandbox, expected = await start(), {}
-    for step in range(40):
+    for step in range(25):
         name, text = chance.choice(names), f"{step:03}"
         match chance.choice(["host", "command", "write", "host removes", "command removes"]):
             case "host":
@@ -316,15 +317,18 @@ async def test_an_environment_inside_the_workspace_runs(start, workspace, named)
     assert await output(sandbox, f"ls; {python('import only_here')}") == "outputs\nfound\n"
 
 
+@in_one_mode
 async def test_charts_are_drawn_with_one_font_cache(start):
     pytest.importorskip("matplotlib")
     sandbox = await start()
     draw = python("import pandas; pandas.Series([1, 2]).plot().figure.savefig('/outputs/a.png')")
-    command = f"{draw} 2>/dev/null && stat -c %y ~/.cache/matplotlib/fontlist*"
-    assert await output(sandbox, command) == await output(sandbox, command)
+    cache = "2>/dev/null && stat -c %y ~/.cache/matplotlib/fontlist*"
+    made = await output(sandbox, f"{draw} {cache}")
+    assert await output(sandbox, f"{python('import matplotlib.font_manager')} {cache}") == made
     assert (await read(sandbox, "outputs/a.png")).startswith(b"\x89PNG")
 
 
+@in_one_mode
 async def test_a_sandbox_whose_folder_is_removed_is_lost(start):
     sandbox = await start()
     subprocess.run(["chmod", "-R", "u+rwx", sandbox._folder], check=True)

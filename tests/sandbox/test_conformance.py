@@ -12,6 +12,9 @@ import pytest
 from arc.sandbox import SandboxError
 from arc.testing import Fault, call
 
+# For what does not depend on how bubblewrap shows the project folder.
+in_one_mode = pytest.mark.parametrize("backend", ["overlay", "e2b"], indirect=True)
+
 
 def bash(command, **options):
     return call("Bash", command=command, **options)
@@ -123,6 +126,7 @@ async def test_a_lost_sandbox_is_replaced_with_its_inputs_and_artifacts(work, wo
     assert any("was lost" in warning for warning in episode.warnings)
 
 
+@in_one_mode
 async def test_repeated_loss_fails_the_thread_and_keeps_what_synced(work, expire):
     cycle = [bash("echo 1 > outputs/kept.txt"), after(expire, bash("true"))]
     episode, _ = await work(*cycle * 4)
@@ -131,6 +135,7 @@ async def test_repeated_loss_fails_the_thread_and_keeps_what_synced(work, expire
     assert [artifact.path for artifact in episode.artifacts] == ["outputs/kept.txt"]
 
 
+@in_one_mode
 async def test_a_sandbox_starts_only_when_needed_and_ends_with_success(work, live_sandboxes):
     counts = []
 
@@ -141,11 +146,13 @@ async def test_a_sandbox_starts_only_when_needed_and_ends_with_success(work, liv
     assert counts == [0, 1]
 
 
+@in_one_mode
 async def test_a_sandbox_ends_when_its_thread_fails(work):
     episode, _ = await work(bash("true"), Fault.status(400))
     assert episode.status == "failed"
 
 
+@in_one_mode
 async def test_a_sandbox_ends_after_a_failed_first_upload(work, tamper):
     async def refuse(path, source):
         raise SandboxError("The upload was refused.")
@@ -242,6 +249,7 @@ async def test_an_output_written_again_unchanged_is_an_artifact_and_is_not_fetch
     assert files_in(workspace / "outputs") == before
 
 
+@in_one_mode
 async def test_an_expected_file_is_met_by_the_version_kept_beside_an_earlier_tasks(
     make_arc, server, backend, workspace
 ):
@@ -328,6 +336,7 @@ async def test_file_tools_and_commands_take_turns_on_one_artifact(work, workspac
     assert episode.warnings == []
 
 
+@in_one_mode
 async def test_every_spelling_of_a_path_reaches_the_chosen_output_folder(work, workspace):
     def by_project_path(request):
         return call("WriteSandbox", path=f"{request.results[0].split()[0]}/outputs/d", content="x")
@@ -344,6 +353,7 @@ async def test_every_spelling_of_a_path_reaches_the_chosen_output_folder(work, w
     assert "results/a" in told[-1]
 
 
+@in_one_mode
 async def test_searches_know_the_output_folder_by_its_sandbox_name(work):
     _, told = await work(
         bash("echo found > /outputs/a.txt"),
@@ -384,6 +394,7 @@ async def test_copies_are_confined_and_keep_the_file_rules(work, workspace):
     assert notes.read_text() == "mine" and episode.files_modified == []
 
 
+@in_one_mode
 async def test_only_a_thread_with_a_skill_is_bridged_when_so_set(
     make_arc, server, backend, tmp_path
 ):
@@ -404,6 +415,7 @@ async def test_only_a_thread_with_a_skill_is_bridged_when_so_set(
     assert results_of(server, "first") == ["helpful\n[exit code 0]"]
 
 
+@in_one_mode
 async def test_a_bridged_threads_tools_and_prompt_stay_small(work, server):
     await work()
     request = server.requests_for("work")[0]

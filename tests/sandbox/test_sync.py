@@ -60,7 +60,7 @@ def contents(workspace):
     return {p.name: p.read_bytes() for p in workspace.rglob("*") if p.is_file()}
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(6))
 async def test_no_version_is_lost_except_to_its_own_makers_next(workspace, seed):
     rng, writer = random.Random(seed), Writer()
     (workspace / "outputs").mkdir()

@@ -1,6 +1,5 @@
+import contextlib
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -31,10 +30,8 @@ def parts(name):
 def run_code_blocks(name, folder):
     blocks = re.findall(r"^```(\w*)\n(.*?)^```$", parts(name)[1], re.DOTALL | re.MULTILINE)
     assert {language for language, _ in blocks} == {"python"}
-    command = [sys.executable, "-c", "\n".join(code for _, code in blocks)]
-    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    assert run.returncode == 0, run.stderr
-    return run.stdout
+    with contextlib.chdir(folder):
+        exec("\n".join(code for _, code in blocks), {})
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in BUILTIN.glob("*/SKILL.md")))
@@ -47,13 +44,14 @@ def test_a_shipped_skill_is_short_and_has_narrow_triggers(name):
     assert not {"csv", "report", "table", "data"} & set(front["metadata"]["triggers"].split(", "))
 
 
-def test_the_analysis_code_reads_an_untidy_export_and_loses_no_rows(tmp_path):
+def test_the_analysis_code_reads_an_untidy_export_and_loses_no_rows(tmp_path, capsys):
     (tmp_path / "sales.csv").write_text(SALES, encoding="utf-8-sig")
     shops = pd.DataFrame({"shop": ["007", "008"], "region": ["NA", "EU"]})
     shops.to_excel(tmp_path / "shops.xlsx", index=False)
 
-    printed = run_code_blocks("analysing-tables", tmp_path)
+    run_code_blocks("analysing-tables", tmp_path)
 
+    printed = capsys.readouterr().out
     assert "6 rows, 0 duplicates" in printed
     assert "1 rows match no shop" in printed
     assert "n=2 and 2, difference 800.25" in printed

@@ -3,6 +3,7 @@ import datetime as dt
 import io
 import random
 import re
+import struct
 import subprocess
 import zipfile
 
@@ -27,6 +28,7 @@ from arc._tools.secrets import Masker
 from arc.testing import call
 
 OLE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(600)
+GIF_PIXEL = b",\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
 
 
 @pytest.fixture
@@ -36,10 +38,10 @@ def thread(workspace):
 
 @pytest.fixture
 def start(workspace, thread):
-    async def started():
+    def started():
         folder = Workspace(workspace, workspace / "outputs", None)
         provider = LocalTools(folder, Settings(), Masker([]), Overflow())
-        tools = {tool.name: tool for tool in await provider.tools(thread)}
+        tools = {tool.name: tool for tool in (*provider.files()[0], *provider.search)}
 
         async def use(name, path, **arguments):
             context = ToolContext(thread, "call")
@@ -54,8 +56,8 @@ def start(workspace, thread):
 
 
 @pytest.fixture
-async def use(start):
-    return await start()
+def use(start):
+    return start()
 
 
 def saved(save, *args, **options):
@@ -88,6 +90,15 @@ def zipped(parts):
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in parts.items():
             archive.writestr(name, content)
+    return data.getvalue()
+
+
+def declaring(size):
+    """An archive whose directory gives its one entry this size."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr("word/document.xml", "x")
+        archive.filelist[0].file_size = size
     return data.getvalue()
 
 
@@ -215,9 +226,13 @@ async def test_a_deck_shows_groups_tables_charts_and_notes(use, workspace):
         ("a.xlsx", lambda: workbook_of("")[:900], "corrupt"),
         ("a.docx", lambda: zipped({"a.txt": "x"}), "does not match its extension"),
         ("a.docx", lambda: bytes(99), "does not match its extension"),
-        ("a.docx", lambda: zipped({"word/document.xml": bytes(101_000_000)}), "zip bomb"),
+        ("a.docx", lambda: declaring(101_000_000), "zip bomb"),
         ("a.png", lambda: saved(Image.effect_noise((99, 99), 50).save, "PNG")[:999], "corrupt"),
-        ("a.png", lambda: saved(Image.new("1", (11_000, 11_000)).save, "PNG"), "million pixels"),
+        (
+            "a.gif",
+            lambda: b"GIF89a" + struct.pack("<2H3x", 11_000, 11_000) + GIF_PIXEL,
+            "million pixels",
+        ),
     ],
 )
 async def test_an_unreadable_file_gets_its_cause(use, workspace, name, content, cause):
@@ -290,7 +305,7 @@ async def test_a_large_photo_arrives_upright_and_small(use, workspace):
 async def test_a_thread_sees_a_bounded_number_of_images_across_a_resume(start, thread, workspace):
     Image.new("RGB", (9, 9)).save(workspace / "a.png")
     thread.evidence.images = limits.MAX_THREAD_IMAGES - 2
-    use = await start()
+    use = start()
     assert (await use("Read", "a.png")).media
     assert (await use("Read", "a.png")).media
     with pytest.raises(ToolError, match="another thread"):

@@ -30,7 +30,9 @@ def start_thread(root, local_tools):
 
     async def start(provider=shared):
         thread = ThreadContext("task", "session", "default", root)
-        tools = {tool.name: tool for tool in await provider.tools(thread)}
+        # `provider.tools` would also start Python to ask for its libraries, in every test.
+        files, _ = provider.files()
+        tools = {tool.name: tool for tool in (*files, *provider.search, provider._shell.bash)}
 
         async def call(name, **arguments):
             context = ToolContext(thread, "call")
@@ -38,7 +40,7 @@ def start_thread(root, local_tools):
             thread.evidence.absorb(context.evidence)
             return result
 
-        call.thread, call.tools = thread, tools
+        call.thread = thread
         return call
 
     return start

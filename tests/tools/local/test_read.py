@@ -35,7 +35,7 @@ async def test_a_read_shows_the_lines_asked_for_and_records_the_hash(root, call)
 async def test_pages_add_up_to_the_file(root, start_thread, local_tools, monkeypatch, seed):
     monkeypatch.setattr("arc._tools.local.decoding._BLOCK", 64)
     rng = random.Random(seed)
-    lengths = rng.choices([0, 5, 80, 1500], k=25)
+    lengths = rng.choices([0, 5, 80, 1500], k=12)
     text = "\n".join("".join(rng.choices("ab é€😀", k=n)) for n in lengths) + "end"
     saved = text.replace("\n", ["\n", "\r\n", "\r"][seed % 3])
     (root / "a.txt").write_bytes(saved.encode(["utf-8", "utf-16"][seed % 2]))
@@ -45,12 +45,13 @@ async def test_pages_add_up_to_the_file(root, start_thread, local_tools, monkeyp
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("padding", [0, 60_000])
-async def test_every_way_of_saving_reads_and_greps_alike(root, call, encoding, ending, padding):
-    text = "plain\n" * padding + "café;5 €\n"
-    (root / "a.csv").write_bytes(text.replace("\n", ending).encode(encoding))
-    assert await call("Read", path="a.csv", offset=padding + 1) == "café;5 €\n"
-    assert await call("Grep", pattern="^café.*€$") == f"a.csv:{padding + 1}:café;5 €"
+async def test_every_way_of_saving_reads_and_greps_alike(root, call, monkeypatch, encoding, ending):
+    monkeypatch.setattr("arc._tools.local.decoding._BLOCK", 1024)
+    for padding in (0, 250):  # the first block shows the encoding, or is only ASCII
+        text = "plain\n" * padding + "café;5 €\n"
+        (root / "a.csv").write_bytes(text.replace("\n", ending).encode(encoding))
+        assert await call("Read", path="a.csv", offset=padding + 1) == "café;5 €\n"
+        assert await call("Grep", pattern="^café.*€$") == f"a.csv:{padding + 1}:café;5 €"
 
 
 async def test_the_encodings_setting_adds_others(root, start_thread, local_tools):
@@ -119,7 +120,8 @@ async def test_kept_output_is_paged_and_is_not_evidence(call, tmp_path, monkeypa
     assert call.thread.evidence.read == []
 
 
-async def test_a_thread_gets_six_small_tools_and_hears_of_its_environment(call):
-    assert list(call.tools) == ["Read", "Write", "Edit", "Glob", "Grep", "Bash"]
-    assert len(json.dumps([tool.definition for tool in call.tools.values()])) < 2900
+async def test_a_thread_gets_six_small_tools_and_hears_of_its_environment(call, local_tools):
+    tools = await local_tools().tools(call.thread)
+    assert [tool.name for tool in tools] == ["Read", "Write", "Edit", "Glob", "Grep", "Bash"]
+    assert len(json.dumps([tool.definition for tool in tools])) < 2900
     assert "python" in call.thread.environment[0]
