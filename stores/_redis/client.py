@@ -1,7 +1,7 @@
 """One event loop's connections to Redis.
 
 Reads share a pool. Writes go out in the order given, in pipelined batches, each whether or not
-anyone still waits for it.
+anyone still waits for it. One that Redis refuses takes the rest of its batch with it.
 """
 
 import asyncio
@@ -113,7 +113,8 @@ class Client:
         replies = await pipeline.execute(raise_on_error=False)
         for reply in filter(is_passing, replies):
             raise reply
-        return replies
+        failure = next((reply for reply in replies if isinstance(reply, Exception)), None)
+        return [failure if str(reply).startswith("ARCEARLY") else reply for reply in replies]
 
     def _command(
         self, operation: str, arguments: Sequence[bytes], token: tuple[str, int, int] = ("", 0, 0)

@@ -293,7 +293,8 @@ function ops.commit(fence_scope, fence_name, fence_token, adds, has_records)
 end
 
 -- A writer resends a batch until it has the replies, and only then sends its next. So remembering
--- one batch for each writer is enough for no write to happen twice.
+-- one batch for each writer is enough for no write to happen twice. Nor does a write run before
+-- the one ahead of it, which Redis may have refused only because it was loading or busy.
 
 local function run()
   local at = FIRST
@@ -303,10 +304,13 @@ end
 if ARGV[3] == '' then return run() end
 
 local replies, batch, place = ROOT .. 'replies:' .. ARGV[3], tonumber(ARGV[4]), ARGV[5]
-local known = call('HMGET', replies, 'batch', place)
+local known = call('HMGET', replies, 'batch', place, whole(tonumber(place) - 1))
 local latest = tonumber(known[1] or 0)
 if batch < latest then return redis.error_reply('ARCLATE its writer has moved on') end
 if batch == latest and known[2] then return tonumber(known[2]) end
+if place ~= '0' and not (batch == latest and known[3]) then
+  return redis.error_reply('ARCEARLY the write ahead of it failed')
+end
 local reply = run()
 if batch > latest then call('DEL', replies) end
 call('HSET', replies, 'batch', ARGV[4], place, whole(reply))

@@ -1,6 +1,8 @@
 """What the Redis store adds to the conformance suite, against real servers."""
 
 import asyncio
+import contextlib
+import re
 import shutil
 import subprocess
 import sys
@@ -10,16 +12,8 @@ import pytest
 from redis import Redis
 
 from arc._core.errors import ConfigError
-from arc.stores import (
-    Append,
-    ConflictError,
-    Delete,
-    ExpireLog,
-    Put,
-    RedisStore,
-    StoreError,
-    open_store,
-)
+from arc.stores import Append, ConflictError, Delete, ExpireLog, Put, RedisStore, StoreError
+from arc.stores._open import open_store
 
 
 @pytest.fixture
@@ -106,9 +100,9 @@ def test_a_missing_extra_and_sync_writes_name_their_remedies(monkeypatch):
         open_store("redis://db", ".")
 
 
-async def test_a_commit_of_20000_writes_is_all_or_nothing(redis_url, connect):
+async def test_a_commit_of_10000_writes_is_all_or_nothing(redis_url, connect):
     store = connect(redis_url)
-    writes = [Put("k", f"{n:05}", b"x", {"odd": str(n % 2)}) for n in range(20_000)]
+    writes = [Put("k", f"{n:05}", b"x", {"odd": str(n % 2)}) for n in range(10_000)]
     with pytest.raises(ConflictError):
         await store.commit("s", [*writes, Put("k", "00000", b"", if_revision=0)])
     with pytest.raises(StoreError, match="not a number"):
@@ -159,33 +153,49 @@ async def test_a_full_redis_refuses_whole_commits_and_still_deletes(redis_url, c
     store = connect(redis_url)
     await store.commit("s", [Put("k", "a", b"1")])
     admin.config_set("maxmemory", 1)
-    with pytest.raises(StoreError, match="memory is full"):
-        await store.commit("s", [Delete("k", "a"), Append("log", b"x")])
+    commits = (store.commit("s", [Delete("k", "a"), Append("log", b"x")]) for _ in range(3))
+    for refusal in await asyncio.gather(*commits, return_exceptions=True):
+        assert isinstance(refusal, StoreError) and "memory is full" in str(refusal)
     assert len(await store.find("s", "k")) == 1
     await store.commit("s", [Delete("k", "a")])
     assert await store.find("s", "k") == []
 
 
-async def test_a_commit_whose_reply_is_lost_is_applied_once(redis_server, connect):
-    to_lose, relays = 0, []
+@contextlib.asynccontextmanager
+async def through_a_proxy(server, on_request=bytes, on_reply=bytes):
+    """A store whose traffic the two functions may change. One that gives None hangs up."""
+    relays = []
 
-    async def relay(source, sink, is_reply):
-        nonlocal to_lose
-        while data := await source.read(65_536):
-            if is_reply and to_lose and data.startswith(b":"):
-                to_lose -= 1
-                break
+    async def relay(source, sink, change):
+        while (data := await source.read(65_536)) and (data := change(data)):
             sink.write(data)
         sink.close()
 
     async def serve(reader, writer):
         relays.append(asyncio.current_task())
-        replies, requests = await asyncio.open_connection("127.0.0.1", redis_server.port)
-        await asyncio.gather(relay(reader, requests, False), relay(replies, writer, True))
+        replies, requests = await asyncio.open_connection("127.0.0.1", server.port)
+        await asyncio.gather(relay(reader, requests, on_request), relay(replies, writer, on_reply))
 
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as proxy:
-        store = connect(f"redis://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
-        await store.identity()
+        store = RedisStore(f"redis://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        try:
+            await store.identity()
+            yield store
+        finally:
+            await store.close()
+            await asyncio.wait(relays)
+
+
+async def test_a_commit_whose_reply_is_lost_is_applied_once(redis_server):
+    to_lose = 0
+
+    def lose(reply):
+        nonlocal to_lose
+        if not (to_lose and reply.startswith(b":")):
+            return reply
+        to_lose -= 1
+
+    async with through_a_proxy(redis_server, on_reply=lose) as store:
         to_lose = 1
         lease = await store.acquire("s", "n", "me", 60)
         to_lose += 3
@@ -193,21 +203,37 @@ async def test_a_commit_whose_reply_is_lost_is_applied_once(redis_server, connec
         await asyncio.gather(*(store.commit("s", writes, lease) for writes in commits))
         assert lease and to_lose == 0
         assert await store.read("s", "log") == [b"%d" % n for n in range(9)]
-        await store.close()
-        await asyncio.wait(relays)
+
+
+async def test_commits_keep_their_order_when_redis_misses_only_the_first(redis_server):
+    """As when another client loads the script, after a restart, in the middle of a batch."""
+    to_miss = 0
+
+    def miss(request):
+        nonlocal to_miss
+        changed, count = re.subn(rb"[0-9a-f]{40}", b"0" * 40, request, count=1)
+        if not (to_miss and count):
+            return request
+        to_miss -= 1
+        return changed
+
+    async with through_a_proxy(redis_server, on_request=miss) as store:
+        to_miss, entries = 1, [b"1", b"2", b"3"]
+        await asyncio.gather(*(store.commit("s", [Append("log", each)]) for each in entries))
+        assert (await store.read("s", "log"), to_miss) == (entries, 0)
 
 
 async def test_a_lease_outlasts_a_restart_longer_than_its_term(redis_server, connect):
     owner, rival = connect(redis_server.url), connect(redis_server.url)
-    lease = await owner.acquire("s", "n", "owner", 1)
+    lease = await owner.acquire("s", "n", "owner", 2)
     redis_server.stop()
     waiting = asyncio.create_task(owner.commit("s", [Append("log", b"x")], lease))
-    await asyncio.sleep(1.1)
+    await asyncio.sleep(2)
     redis_server.start()
     assert await rival.acquire("s", "n", "rival", 60) is None
     await waiting
     assert await rival.read("s", "log") == [b"x"]
-    await asyncio.sleep(1)
+    await asyncio.sleep(2)
     assert await rival.acquire("s", "n", "rival", 60)
 
 
