@@ -1,6 +1,5 @@
 """From a thread's report to an episode, a session memo and long-term memory, and back by recall."""
 
-from arc.consolidation._consolidator import ConsolidationReport
 from arc.consolidation._memory import Memory
 from arc.consolidation._policies.names import policy_named
 from arc.consolidation._policies.protocol import (
@@ -12,6 +11,7 @@ from arc.consolidation._policies.protocol import (
     Retire,
     Supersede,
 )
+from arc.consolidation._report import ConsolidationReport
 
 __all__ = [
     "Add",

@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from arc._core.errors import ModelError, Suspended
 from arc._core.models import Message, Meter, ModelRequest, Models, text_block, text_of
 from arc._core.records import Episode
-from arc._core.text import clip, one_line
+from arc._core.text import both_ends, clip, one_line
 
 REPORT_CHARS = 8_000
 _LAST_OF_EACH = 3
@@ -79,20 +79,20 @@ def _last_findings(trace: Sequence[Message]) -> list[str]:
     for label, text in _steps_backwards(trace):
         if room.get(label):
             room[label] -= 1
-            findings.append(f"{label}: {_both_ends(text, _FINDING_CHARS)}")
+            findings.append(f"{label}: {both_ends(text, _FINDING_CHARS)}")
     return findings[::-1]
 
 
 def _material(episode: Episode, trace: Sequence[Message]) -> str:
     latest = zip(range(_MODEL_STEPS), _steps_backwards(trace), strict=False)
-    steps = [f"{label}: {_both_ends(text, _FINDING_CHARS)}" for _, (label, text) in latest]
+    steps = [f"{label}: {both_ends(text, _FINDING_CHARS)}" for _, (label, text) in latest]
     sections = {
         "action": clip(episode.action, 4_000),
         "status": one_line(f"{episode.status} {episode.error or ''}", 500),
         "files_read": clip(", ".join(episode.files_read), 1_000),
         "files_modified": clip(", ".join(episode.files_modified), 1_000),
         "conversation_end": "\n\n".join(reversed(steps)),
-        "report": _both_ends(episode.summary, _MODEL_REPORT_CHARS),
+        "report": both_ends(episode.summary, _MODEL_REPORT_CHARS),
     }
     return "\n".join(f"<{name}>\n{text or '(none)'}\n</{name}>" for name, text in sections.items())
 
@@ -112,11 +112,3 @@ def _steps_backwards(trace: Sequence[Message]) -> Iterator[tuple[str, str]]:
                 continue
             if text := text.strip():
                 yield label, text
-
-
-def _both_ends(text: str, limit: int) -> str:
-    """Output tends to open with what it is, and to close with the result."""
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]}… [cut: {len(text) - 2 * half:,} characters] …{text[-half:]}"

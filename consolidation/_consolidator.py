@@ -24,8 +24,6 @@ from arc.consolidation._policies.protocol import Policy
 from arc.consolidation._policies.rules import Rules
 from arc.consolidation._report import ConsolidationReport, add_work
 
-__all__ = ["LEASE", "ConsolidationReport", "Consolidator"]
-
 LEASE = "consolidation"
 MAX_ATTEMPTS = 3
 CLOSING_SECONDS = 15.0
@@ -119,6 +117,9 @@ class Consolidator:
             await asyncio.wait(after)
         report = ConsolidationReport()
         try:
+            # Jobs are durable, so closing need not wait out an outage of Redis for them.
+            if check_is_up := getattr(self._repository.store, "_check_is_up", None):
+                await check_is_up()
             await self._run_jobs(report)
             await self._repository.evict_traces()
             await self._count_what_is_left(report)

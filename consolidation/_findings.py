@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from arc._core.records import Episode
 from arc._core.text import one_line
 from arc.consolidation._statements import Statement, sentences, statements
 from arc.consolidation._wording import (
     base_name,
+    base_names_in,
     figures,
     file_names,
     fingerprint,
@@ -73,7 +75,7 @@ _LEANS_ON_CONTEXT = re.compile(
     re.I,
 )
 _LABELLED = re.compile(r"[:=]\s|\w=|\w\[")
-_CUT_MARK = re.compile(r"… \[cut: |^\[Inspect ")
+_CUT_MARK = re.compile(r"… \[cut: |\[…\]|^\[Inspect ")
 
 
 @dataclass(frozen=True)
@@ -148,10 +150,11 @@ class _Instruction:
     sentences: frozenset[str]
     asks: bool
 
-    @classmethod
-    def of(cls, text: str) -> "_Instruction":
+    @staticmethod
+    @lru_cache(maxsize=8)  # every episode of a task has the same prompt, which may be long
+    def of(text: str) -> "_Instruction":
         parts = (fingerprint(part) for line in text.splitlines() for part in sentences(line))
-        return cls(terms(text), frozenset(parts), bool(_QUESTION.search(text)))
+        return _Instruction(terms(text), frozenset(parts), bool(_QUESTION.search(text)))
 
     def is_restated_by(self, text: str) -> bool:
         if fingerprint(text) in self.sentences:
@@ -162,16 +165,12 @@ class _Instruction:
         return not self.asks and len(words) > 2 and words <= self.terms
 
 
-def _base_names(text: str) -> set[str]:
-    return {base_name(path) for path in file_names(text)}
-
-
 class Shown:
     """The notes that an episode was given, which it may only be echoing."""
 
     def __init__(self, notes: Sequence[str]) -> None:
         lines = (line for note in notes for line in note.splitlines())
-        self._lines = [(terms(line), _base_names(line), tells_of_change(line)) for line in lines]
+        self._lines = [(terms(line), base_names_in(line), tells_of_change(line)) for line in lines]
 
     def is_repeated_by(self, text: str, about: Sequence[str] = ()) -> bool:
         words = terms(_RECORD_ID.sub("", text)) - _ATTRIBUTION - _CHATTER
@@ -190,7 +189,7 @@ def _claims_an_unseen_file(text: str, episode: Episode) -> bool:
     if not _WRITE_CLAIM.search(text):
         return False
     written = [*episode.files_modified, *(artifact.path for artifact in episode.artifacts)]
-    return not _base_names(text) <= {base_name(path) for path in written + episode.files_read}
+    return not base_names_in(text) <= {base_name(path) for path in written + episode.files_read}
 
 
 def is_sentence(text: str) -> bool:

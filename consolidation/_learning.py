@@ -83,7 +83,7 @@ class Learner:
                 recalled=[mask(text) for text in recalled],
                 prompt=mask(task.prompt) if task else "",
                 now=max(episode.created_at for episode in episodes),
-                asker=functools.partial(self.fast_tier.ask, memo.task_id),
+                _asker=functools.partial(self.fast_tier.ask, memo.task_id),
             )
         )
 

@@ -30,6 +30,10 @@ def archived(memory: LongTermMemory) -> LongTermMemory:
     return memory.model_copy(update={"id": derived_id("mem", memory.id, period)})
 
 
+def first_and_latest(source_ids: list[str], limit: int) -> list[str]:
+    return source_ids if len(source_ids) <= limit else [source_ids[0], *source_ids[1 - limit :]]
+
+
 async def keep_note(
     repository: Repository,
     text: str,
@@ -59,7 +63,9 @@ async def _store_note(
 ) -> LongTermMemory:
     table, memory_id = repository.memories, memory_id_of(content)
     rows = await repository.store.get(repository.scope, table.kind, [memory_id])
-    note = LongTermMemory(id=memory_id, scope=repository.scope, content=content, category="note")
+    note = LongTermMemory(
+        id=memory_id, scope=repository.scope, content=content, category=PERSONS_CATEGORY
+    )
     writes = []
     if rows:
         known = table.parse(rows[0])
@@ -69,7 +75,7 @@ async def _store_note(
             return known
         else:
             vouched = {"support": known.support + 1, "updated_at": note.updated_at}
-            note = known.model_copy(update={"category": "note", **vouched})
+            note = known.model_copy(update={"category": PERSONS_CATEGORY, **vouched})
     if task_id:
         memo_id = derived_id("memo", task_id, memory_id)
         memo = SessionMemo(id=memo_id, task_id=task_id, session_id=session_id, content=content)

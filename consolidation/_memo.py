@@ -7,7 +7,7 @@ from arc._core.records import Episode, SessionMemo, Task
 from arc._core.text import clip, derived_id, one_line
 from arc.consolidation._findings import Finding
 from arc.consolidation._statements import sentences
-from arc.consolidation._wording import base_name, figures, file_names, terms
+from arc.consolidation._wording import base_names_in, figures, terms
 
 MEMO_CHARS = 8_000
 _PROMPT_CHARS = 600
@@ -100,4 +100,4 @@ def _without_unproven_claims(answer: str, episodes: Sequence[Episode]) -> str:
 
 
 def _specifics(text: str) -> set[str]:
-    return figures(text) | {base_name(path) for path in file_names(text)}
+    return figures(text) | base_names_in(text)

@@ -2,16 +2,12 @@
 
 import asyncio
 import builtins
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from arc._core.errors import ConfigError
-from arc._core.memory import SearchIndex
 from arc._core.records import Episode, Hit, HitKind, LongTermMemory
-from arc._core.repository import Repository
 from arc._core.text import did_you_mean, well_formed
-from arc.consolidation._consolidator import ConsolidationReport, Consolidator
 from arc.consolidation._control.forget import Forgetting
 from arc.consolidation._control.ingest import IngestReport, ingest
 from arc.consolidation._control.receipt import Receipt
@@ -21,26 +17,21 @@ from arc.consolidation._fold import masked
 from arc.consolidation._long_term import keep_note
 from arc.consolidation._memo import failure_of
 from arc.consolidation._recall import KINDS
+from arc.consolidation._report import ConsolidationReport
+
+if TYPE_CHECKING:
+    from arc.consolidation._scope import ScopeMemory
 
 
 class Memory:
-    """Search what earlier tasks found, add to it, trace it, correct it and forget it."""
+    """Search what earlier tasks found, add to it, trace it, correct it and forget it.
 
-    def __init__(
-        self,
-        repository: Repository,
-        index: SearchIndex,
-        mask: Callable[[str], str],
-        consolidator: Consolidator | None = None,
-        workspace: Path | None = None,
-        undo_folder: Path | None = None,
-    ) -> None:
-        self._undo_folder = undo_folder
-        self._workspace = workspace
-        self._repository = repository
-        self._index = index
-        self._mask = mask
-        self._consolidator = consolidator or Consolidator(repository, mask)
+    Get one from `Arc.memory`.
+    """
+
+    def __init__(self, _scope: "ScopeMemory") -> None:
+        self._scope = _scope
+        self._repository, self._mask = _scope.repository, _scope.mask
 
     async def search(
         self, query: str, limit: int = 10, kinds: Sequence[HitKind] | None = None
@@ -51,7 +42,7 @@ class Memory:
         repository, chosen = self._repository, _checked(kinds)
         if not chosen or not query.strip():
             return []
-        hits = await self._index.search(
+        hits = await self._scope.index.search(
             repository.scope, well_formed(query), limit, chosen, wait=True
         )
         episodes = await repository.episodes.get_many([h.id for h in hits if h.kind == "episode"])
@@ -108,8 +99,9 @@ class Memory:
         given = [each for each in (id, text) if each is not None]
         if len(given) + (everything is True) != 1 or not all(isinstance(g, str) for g in given):
             raise ConfigError("Say what to forget: one of an id, a text, or everything.")
+        scope = self._scope
         forgetting = Forgetting(
-            self._repository, self._index, self._workspace, id, text, self._undo_folder
+            scope.repository, scope.index, scope.workspace, scope.undo_folder, id, text
         )
         return await (forgetting.preview() if dry_run else forgetting.run())
 
@@ -124,7 +116,7 @@ class Memory:
 
     async def consolidate(self, *, retry_failed: bool = False) -> ConsolidationReport:
         """Run every pending job that can run, and wait for it and for any in progress."""
-        return await self._consolidator.flush(retry_failed=retry_failed)
+        return await self._scope.consolidator.flush(retry_failed=retry_failed)
 
 
 def _check_text(name: str, value: object) -> None:

@@ -29,6 +29,8 @@ class ScopeMemory:
         workspace: Path | None = None,
         undo_folder: Path | None = None,
     ) -> None:
+        self.repository, self.index, self.mask = repository, index, mask
+        self.workspace, self.undo_folder = workspace, undo_folder
         self.consolidator = Consolidator(
             repository,
             mask,
@@ -39,4 +41,4 @@ class ScopeMemory:
             max_memories=max_memories,
         )
         self.recall: Recollection = Recall(repository, index, mask, workspace)
-        self.memory = Memory(repository, index, mask, self.consolidator, workspace, undo_folder)
+        self.memory = Memory(self)

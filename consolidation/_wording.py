@@ -49,10 +49,15 @@ def base_name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
+def base_names_in(text: str) -> set[str]:
+    return {base_name(path) for path in file_names(text)}
+
+
 def fingerprint(text: str) -> str:
     """Equal for texts that differ only in case, spacing, articles and punctuation around words.
 
-    Order and symbols count, so that `a < b` is neither `b < a` nor `a > b`.
+    Order and symbols count, so that `a < b` is neither `b < a` nor `a > b`. The ids of memories
+    and the marks that `forget` leaves derive from it, so it is part of the stored format.
     """
     words = (_undecorated(word) for word in text.casefold().split())
     return " ".join(word for word in words if word not in _ARTICLES)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from arc._core.errors import ConfigError
 from arc._core.store import Store
-from arc._core.text import did_you_mean
 from arc.stores._memory import MemoryStore
 from arc.stores._redis.address import SCHEMES
 from arc.stores._redis.store import RedisStore
@@ -17,14 +16,13 @@ if TYPE_CHECKING:
     from arc.stores._search.index import Index
 
 _CHOICES = "Give a folder, a redis:// URL, memory://, or a store object."
-_INDEXES = ("auto", "text", "chroma")
 _SCHEME = re.compile(r"([a-z][a-z0-9+.-]+):/", re.IGNORECASE)  # Path() collapses "//"
 
 
 def open_store(setting: object, workspace: str | Path, sync_writes: bool = False) -> Store:
     """The store that a setting names. Nothing is created until it is written to."""
     if isinstance(setting, Store) and not isinstance(setting, type):
-        if sync_writes and not getattr(setting, "sync_writes", False):
+        if sync_writes and not (isinstance(setting, SQLiteStore) and setting._sync_writes):
             raise ConfigError(
                 "sync_writes cannot change a store object. Give a folder, or "
                 "SQLiteStore(folder, sync_writes=True)."
@@ -71,15 +69,6 @@ def open_index(store: Store, index: str = "auto", embedder: object = None) -> "I
     from arc.stores._redis.cached_index import CachedIndex
     from arc.stores._search.index import Index
     from arc.stores._search.vectors import open_vectors
-
-    choice = index.strip().lower()
-    if choice not in _INDEXES and not choice.startswith(("http://", "https://")):
-        # A URL may hold a password.
-        given = "this URL" if "/" in choice or "@" in choice else repr(index)
-        raise ConfigError(
-            f"The index setting cannot be {given}. Give auto, text, chroma, or the http:// or "
-            f"https:// URL of a Chroma server.{did_you_mean(choice, _INDEXES)}"
-        )
 
     def open_in(folder: Path | None) -> Index:
         return Index(store, folder, open_vectors(store, folder, index, embedder))

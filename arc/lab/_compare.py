@@ -11,13 +11,13 @@ from arc._core.settings import Settings, load_settings
 from arc._facade.blocking import run_blocking
 from arc._models.names import ANTHROPIC, split
 from arc._tools.secrets import Masker
-from arc.consolidation import policy_named
-from arc.lab._parts import StrictGateway
+from arc.consolidation._policies.model import ByFastTier
 from arc.lab._policies import DEFAULT, Choices, labelled
 from arc.lab._replay import Outcome, Replay
 from arc.lab._report import Measures, Report, Result
 from arc.lab._scoring import Score
 from arc.lab._stream import Stream
+from arc.lab._strict import StrictGateway
 
 MIN_TOKENS = 100  # below this, recall's own heading leaves no room for a note
 _ANTHROPIC = "api.anthropic.com"
@@ -45,7 +45,7 @@ async def compare(
     loaded = load_settings({**fixed, **settings, "recall_tokens": tokens})
     models, mask = StrictGateway(loaded), Masker.for_settings(loaded).mask
     try:
-        if type(policy_named("model")) in map(type, chosen.values()):
+        if any(isinstance(policy, ByFastTier) for policy in chosen.values()):
             models.check_credentials()
         outcomes = {
             name: await Replay(name, policy, loaded, models, mask).run(stream)

@@ -20,8 +20,11 @@ _LOCOMO_CATEGORIES = (1, 2, 3, 4)  # the fifth has no answer in the conversation
 _TURN_ID = re.compile(r"D:?(\d+):(\d+)")
 
 
-class _Export(BaseModel):
+class _Format(BaseModel):
     format_version: int
+
+
+class _Export(BaseModel):
     episodes: list[Episode]
 
 
@@ -68,9 +71,10 @@ def from_locomo(path: str | Path) -> Stream:
 
 
 def _export_stream(value: Any, path: str | Path, questions: str | Path | None) -> Stream:
-    export = _parsed(_Export, value, f"{path} is not the output of `arc export`")
-    if export.format_version > FORMAT_VERSION:
-        raise ConfigError(f"{path} has format {export.format_version}. Upgrade Arc to read it.")
+    complaint = f"{path} is not the output of `arc export`"
+    if (version := _parsed(_Format, value, complaint).format_version) > FORMAT_VERSION:
+        raise ConfigError(f"{path} has format {version}. Upgrade Arc to read it.")
+    export = _parsed(_Export, value, complaint)
     episodes = [episode.model_copy(update={"scope": "default"}) for episode in export.episodes]
     episodes.sort(key=lambda episode: (episode.created_at, episode.index))
     if questions is not None:

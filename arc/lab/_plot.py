@@ -4,7 +4,7 @@ import io
 from pathlib import Path
 
 from arc._core.errors import ConfigError
-from arc.lab._report import Report
+from arc.lab._report import Report, caveats, label, title
 
 try:
     from matplotlib import rc_context
@@ -42,12 +42,12 @@ def draw(report: Report) -> Figure:
             dashes = ("-", "--", ":")[number % 3]  # policies of one size would hide each other
             growth.plot(episodes, memories, dashes, color=f"C{number}")
         growth.set(title="Active memories", xlabel="Episodes replayed")
-        growth.legend(growth.lines, [result.label for result in report.results], frameon=False)
+        growth.legend(growth.lines, [label(result) for result in report.results], frameon=False)
         for axes in figure.axes:
             axes.spines[["top", "right"]].set_visible(False)
-        figure.suptitle(report.title)
+        figure.suptitle(title(report))
         key = "Filled: long-term memory alone. Hollow: all layers. Bars: 95% bootstrap intervals."
-        figure.supxlabel("\n".join([key, *report.caveats]), fontsize=9)
+        figure.supxlabel("\n".join([key, *caveats(report)]), fontsize=9)
     return figure
 
 
@@ -75,7 +75,7 @@ def _intervals(axes: Axes, report: Report, measure: str) -> None:
                 axes.plot(100 * estimate.value, y, "o", color=colour, markerfacecolor=fill)
     if not axes.lines:
         axes.text(0.5, 0.5, "Not known for this stream", ha="center", transform=axes.transAxes)
-    labels = [result.label for result in report.results]
+    labels = [label(result) for result in report.results]
     axes.set_yticks(range(len(labels)), labels)
     axes.set(title=_MEASURES[measure], xlabel="%", xlim=(-2, 102), ylim=(len(labels) - 0.5, -0.5))
     axes.grid(axis="x", alpha=0.25)

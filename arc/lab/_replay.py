@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from arc._core.errors import ArcError
-from arc._core.memory import Notes, Recollection
+from arc._core.memory import Notes
 from arc._core.models import Meter, Models
 from arc._core.records import Episode
 from arc._core.repository import Repository
@@ -15,9 +15,9 @@ from arc._core.text import CHARS_PER_TOKEN
 from arc._core.usage import Charge, Usage
 from arc.consolidation import Policy
 from arc.consolidation._scope import ScopeMemory
-from arc.lab._parts import IndexView
 from arc.lab._scoring import Note, Score, score
 from arc.lab._stream import Question, Stream
+from arc.lab._strict import IndexView
 from arc.stores import MemoryStore
 from arc.stores._open import open_index
 
@@ -96,14 +96,14 @@ class Replay:
             (self._outcome.long_term, long_term),
             (self._outcome.all_layers, self._scope(question.scope)),
         ):
-            notes = await self._recall(scope.recall, repository, question.text)
+            notes = await self._recall(scope, question.text)
             scores[number] = score(question, notes, self._summaries.get(question.scope, {}))
 
-    async def _recall(self, recall: Recollection, repository: Repository, query: str) -> list[Note]:
-        shown = await recall.notes(query, self._settings.recall_tokens)
+    async def _recall(self, scope: ScopeMemory, query: str) -> list[Note]:
+        shown = await scope.recall.notes(query, self._settings.recall_tokens)
         sources = {
             record.id: record.source_episode_ids
-            for table in (repository.memories, repository.memos)
+            for table in (scope.repository.memories, scope.repository.memos)
             for record in await table.get_many(shown.ids)
         }
         return [Note(text, sources.get(id, [id])) for id, text in _bodies(shown).items()]
@@ -111,8 +111,8 @@ class Replay:
     async def _measure(self, replayed: int) -> None:
         active = [
             memory.content
-            for scope in self._scopes
-            for memory in await Repository(self._store, scope).memories.all()
+            for scope in self._scopes.values()
+            for memory in await scope.repository.memories.all()
             if memory.active
         ]
         self._outcome.growth.append((replayed, len(active)))

@@ -43,10 +43,6 @@ class Result(BaseModel):
     models: list[str]
     stand_in: str | None  # what answered the requests, if not Anthropic's API
 
-    @property
-    def label(self) -> str:
-        return f"{self.policy}*" if self.stand_in else self.policy
-
 
 class Report(BaseModel):
     """`print` gives the tables, `model_dump_json` the JSON, and `report["rules"]` one result."""
@@ -72,46 +68,50 @@ class Report(BaseModel):
             save(figure, Path(path))
         return figure
 
-    @property
-    def title(self) -> str:
-        return (
-            f"{self.stream}: {self.episodes:,} episodes, {self.questions:,} questions, "
-            f"{self.tokens:,} tokens of notes, {self.index} index"
-        )
-
-    @property
-    def caveats(self) -> list[str]:
-        return [
-            f"* Answered by {stand_in}, not Anthropic's API. If that is scripted, "
-            "this is no model's score or cost."
-            for stand_in in {result.stand_in for result in self.results} - {None}
-        ]
-
     def __str__(self) -> str:
         tables = ("\n".join(_aligned(rows)) for rows in self._tables())
-        return "\n\n".join([self.title, *tables, "\n".join(self._footnotes())])
+        return "\n\n".join([title(self), *tables, "\n".join(self._footnotes())])
 
     def _repr_html_(self) -> str:
         from arc._core.display import paragraph, table
 
         tables = (table(rows[0], rows[1:]) for rows in self._tables())
-        return "".join([paragraph(self.title), *tables, *map(paragraph, self._footnotes())])
+        return "".join([paragraph(title(self)), *tables, *map(paragraph, self._footnotes())])
 
     def _footnotes(self) -> list[str]:
-        return ["Percentages, with 95% bootstrap intervals.", *self.caveats]
+        return ["Percentages, with 95% bootstrap intervals.", *caveats(self)]
 
     def _tables(self) -> list[Rows]:
-        measures = ["Recall", f"Against {self.results[0].label}", "Stale", "Duplicate"]
+        measures = ["Recall", f"Against {label(self.results[0])}", "Stale", "Duplicate"]
         long_term = [["Long-term memory", *measures]]
         all_layers = [["All layers", *measures]]
         sizes = [["Size and cost", "Memories", "Tokens", "Rejected", "Requests", "Cost"]]
         for result in self.results:
-            long_term.append([result.label, *_cells(result.long_term)])
-            all_layers.append([result.label, *_cells(result.all_layers)])
+            long_term.append([label(result), *_cells(result.long_term)])
+            all_layers.append([label(result), *_cells(result.all_layers)])
             counts = (result.memories, result.memory_tokens, result.rejected, result.requests)
             cost = "unknown" if result.cost_usd is None else f"${result.cost_usd:.4f}"
-            sizes.append([result.label, *(f"{count:,}" for count in counts), cost])
+            sizes.append([label(result), *(f"{count:,}" for count in counts), cost])
         return [long_term, all_layers, sizes]
+
+
+def label(result: Result) -> str:
+    return f"{result.policy}*" if result.stand_in else result.policy
+
+
+def title(report: Report) -> str:
+    return (
+        f"{report.stream}: {report.episodes:,} episodes, {report.questions:,} questions, "
+        f"{report.tokens:,} tokens of notes, {report.index} index"
+    )
+
+
+def caveats(report: Report) -> list[str]:
+    return [
+        f"* Answered by {stand_in}, not Anthropic's API. If that is scripted, "
+        "this is no model's score or cost."
+        for stand_in in {result.stand_in for result in report.results} - {None}
+    ]
 
 
 def _cells(measures: Measures) -> list[str]:

@@ -5,13 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from arc._core.models import text_of
 from arc._core.records import Episode, EpisodeTrace, LongTermMemory
 from arc._core.repository import Repository
 from arc._core.text import one_line
 from arc.consolidation._applying.ledger import Ledger
 from arc.consolidation._control.forgotten import without_forgotten
-from arc.consolidation._wording import base_name, figures, file_names, terms
+from arc.consolidation._traces import tool_results
+from arc.consolidation._wording import base_name, base_names_in, figures, file_names, terms
 
 _LINES = 3
 _LINE_CHARS = 200
@@ -43,7 +43,7 @@ async def attach_evidence(
 
 def _hashes(memory: LongTermMemory, episode: Episode) -> dict[str, str]:
     """The files that it names or, for a fact that names none, the few that were read."""
-    names = {base_name(path) for path in file_names(memory.content)}
+    names = base_names_in(memory.content)
     paths = [path for path in episode.file_hashes if base_name(path) in names]
     if not names and memory.category == "fact" and len(episode.files_read) <= _UNNAMED_FILES:
         paths = episode.files_read
@@ -53,7 +53,8 @@ def _hashes(memory: LongTermMemory, episode: Episode) -> dict[str, str]:
 def _excerpts(
     trace: EpisodeTrace, memories: Sequence[LongTermMemory], mask: Callable[[str], str]
 ) -> list[str]:
-    results = [(call, _lines(mask(text))) for call, text in _results(trace)[-_RESULTS_SEARCHED:]]
+    latest = tool_results(trace)[-_RESULTS_SEARCHED:]
+    results = [(str(call.get("input", "")), _lines(mask(text))) for call, text in latest]
     lines = {line: terms(line) for _, result in results for line in result}
     spread = Counter(term for words in lines.values() for term in words)
 
@@ -73,18 +74,6 @@ def _excerpts(
         return "\n".join(on_the_file[-1][:_LINES]) if on_the_file else ""
 
     return [excerpt(memory.content) for memory in memories]
-
-
-def _results(trace: EpisodeTrace) -> list[tuple[str, str]]:
-    """Each tool result's text, after the arguments of its call."""
-    contents = (message.get("content") for message in trace.messages)
-    blocks = [block for content in contents if isinstance(content, list) for block in content]
-    calls = {b.get("id"): str(b.get("input")) for b in blocks if b.get("type") == "tool_use"}
-    return [
-        (calls.get(block.get("tool_use_id"), ""), text_of(block.get("content", "")))
-        for block in blocks
-        if block.get("type") == "tool_result"
-    ]
 
 
 def _lines(text: str) -> list[str]:

@@ -8,7 +8,7 @@ from arc._core.records import Episode, LongTermMemory
 from arc._core.repository import Repository
 from arc._core.store import Put
 from arc.consolidation._applying.catalogue import Catalogue, standing
-from arc.consolidation._long_term import archived, is_a_persons, memory_id_of
+from arc.consolidation._long_term import archived, first_and_latest, is_a_persons, memory_id_of
 
 MAX_SOURCES = 1_000
 _NO_ROOM = "The scope was full, and this was among the least supported and oldest."
@@ -154,6 +154,4 @@ def _span(episodes: Sequence[Episode]) -> tuple[datetime, datetime]:
 
 
 def _joined(known: Sequence[str], new: Sequence[str]) -> list[str]:
-    """Past the limit, the first source and the latest ones stay."""
-    ids = list(dict.fromkeys([*known, *new]))
-    return ids if len(ids) <= MAX_SOURCES else [ids[0], *ids[1 - MAX_SOURCES :]]
+    return first_and_latest(list(dict.fromkeys([*known, *new])), MAX_SOURCES)

@@ -41,9 +41,9 @@ class Forgetting:
     repository: Repository
     index: SearchIndex
     workspace: Path | None
+    undo_folder: Path | None
     target: str | None
     text: str | None
-    undo_folder: Path | None = None
 
     async def preview(self) -> Receipt:
         subject = await self._subject()
@@ -168,7 +168,7 @@ class Forgetting:
                 *(f"The id {each}, since ids never change" for each in sorted(plan.telling_ids)),
                 *([] if dry_run and subject is None else await self._undo_copies()),
                 *await self._unfinished_tasks(),
-                *getattr(self.repository.store, "copies_kept", ()),
+                *getattr(self.repository.store, "_copies_kept", ()),
                 "Earlier exports and backups, and what was already sent to a model's provider",
             ],
         )

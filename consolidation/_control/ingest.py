@@ -17,7 +17,8 @@ from arc.consolidation._control.values import map_texts
 EPISODES_PER_JOB = 100
 _EPISODES_PER_COMMIT = 2_000
 _FIELDS = frozenset({*Episode.model_fields, "success"})
-_TEXTS = ("action", "summary", "error", "tool_calls", "warnings", "files_read", "files_modified")
+_TEXTS = ("action", "summary", "error", "output", "tool_calls", "warnings")
+_PATHS = ("files_read", "files_modified")
 
 
 class IngestReport(BaseModel):
@@ -76,7 +77,7 @@ def _episode(item: object, position: int, mask: Callable[[str], str]) -> Episode
     fields = map_texts({k: v for k, v in item.items() if v is not None}, well_formed)
     if fields.get("tool_calls"):  # they may be objects
         fields["tool_calls"] = Episode.model_validate(fields).model_dump()["tool_calls"]
-    fields |= {name: map_texts(fields[name], mask) for name in _TEXTS if name in fields}
+    fields |= {name: map_texts(fields[name], mask) for name in _TEXTS + _PATHS if name in fields}
     if not fields.get("id"):
         fields["id"] = derived_id("ep", *(f"{name}={fields[name]}" for name in sorted(fields)))
     if not fields.get("task_id"):

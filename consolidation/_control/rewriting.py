@@ -9,6 +9,7 @@ from arc._core.models import THINKING
 from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME, Question, Record
 from arc._core.transcript import Entry, Transcript
 from arc.consolidation._control.eraser import Eraser
+from arc.consolidation._control.values import map_texts
 
 R = TypeVar("R", bound=Record)
 
@@ -98,10 +99,10 @@ def _erased_field(name: str, value: Any, eraser: Eraser) -> Any:
     if name in _FREE:
         return _erased_freely(value, eraser)
     if name in _BY_NAME:
-        return _erased_values(value, eraser)
+        return map_texts(value, eraser.erase)
     if name == "flow" and isinstance(value, dict):
         stages = {key: _erased_step(stage, eraser) for key, stage in value["stages"].items()}
-        return {**_erased_values(value, eraser), "stages": stages}
+        return {**map_texts(value, eraser.erase), "stages": stages}
     if name in _BY_PATH:
         return {eraser.erase(path): sha256 for path, sha256 in value.items()}
     if name == "artifacts" and isinstance(value, dict):
@@ -112,17 +113,9 @@ def _erased_field(name: str, value: Any, eraser: Eraser) -> Any:
     return _erased(value, eraser)
 
 
-def _erased_values(value: Any, eraser: Eraser) -> Any:
-    if isinstance(value, list):
-        return [_erased_values(item, eraser) for item in value]
-    if isinstance(value, dict):
-        return {key: _erased_values(item, eraser) for key, item in value.items()}
-    return eraser.erase(value) if isinstance(value, str) else value
-
-
 def _erased_step(step: dict[str, Any], eraser: Eraser) -> dict[str, Any]:
     """A flow's stage or transition keeps the names that it runs by."""
-    erased = {k: v if k in _FLOW_WIRING else _erased_values(v, eraser) for k, v in step.items()}
+    erased = {k: v if k in _FLOW_WIRING else map_texts(v, eraser.erase) for k, v in step.items()}
     if "next" in step:
         erased["next"] = [_erased_step(each, eraser) for each in step["next"]]
     return erased

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from arc._core.models import text_of
 from arc._core.records import Episode, EpisodeTrace, HitKind, LongTermMemory, SessionMemo
 from arc._core.repository import Repository
 from arc._core.text import clip, one_line
 from arc.consolidation._control.lookup import find_item
 from arc.consolidation._excerpt import excerpt
+from arc.consolidation._long_term import first_and_latest
+from arc.consolidation._traces import tool_results
 from arc.consolidation._wording import terms
 
 SOURCES_SHOWN = 20
@@ -98,7 +99,8 @@ async def why(repository: Repository, item_id: str, mask: Callable[[str], str]) 
         found = await _of_memory(repository, item)
         through_memos = [i for memo in found.memos for i in memo.source_episode_ids]
         episode_ids = item.source_episode_ids or through_memos
-    found.episodes = await repository.episodes.get_many(_ends(episode_ids))
+    shown = first_and_latest(episode_ids, SOURCES_SHOWN)
+    found.episodes = await repository.episodes.get_many(shown)
     found.more_sources += max(len(episode_ids) - SOURCES_SHOWN, 0)
     for episode in found.episodes:
         if trace := await repository.trace(episode.id):
@@ -110,12 +112,13 @@ async def why(repository: Repository, item_id: str, mask: Callable[[str], str]) 
 
 async def _of_memory(repository: Repository, memory: LongTermMemory) -> Provenance:
     history = await repository.memories.where("active", "False")
+    memo_ids = first_and_latest(memory.source_memo_ids, SOURCES_SHOWN)
     return Provenance(
         kind="memory",
         id=memory.id,
         text=memory.content,
         memory=memory,
-        memos=await repository.memos.get_many(_ends(memory.source_memo_ids)),
+        memos=await repository.memos.get_many(memo_ids),
         more_sources=max(len(memory.source_memo_ids) - SOURCES_SHOWN, 0),
         excerpt=memory.excerpt,
         supersedes=[older for older in history if older.superseded_by == memory.id],
@@ -123,26 +126,18 @@ async def _of_memory(repository: Repository, memory: LongTermMemory) -> Provenan
     )
 
 
-def _ends(ids: list[str]) -> list[str]:
-    """The first source and the latest ones."""
-    return ids if len(ids) <= SOURCES_SHOWN else [ids[0], *ids[1 - SOURCES_SHOWN :]]
-
-
 def _outputs(
     trace: EpisodeTrace, wanted: frozenset[str], mask: Callable[[str], str]
 ) -> list[ToolOutput]:
-    contents = (message["content"] for message in trace.messages)
-    blocks = [block for content in contents if isinstance(content, list) for block in content]
-    calls = {block["id"]: block for block in blocks if block["type"] == "tool_use"}
     outputs = [
         ToolOutput(
             episode_id=trace.episode_id,
             tool=call["name"],
             arguments=one_line(mask(to_json(call["input"]).decode()), 200),
-            output=_cut(mask(text_of(block.get("content", ""))), wanted),
+            output=_cut(mask(text), wanted),
         )
-        for block in reversed(blocks)
-        if block["type"] == "tool_result" and (call := calls.get(block["tool_use_id"]))
+        for call, text in reversed(tool_results(trace))
+        if call
     ]
     outputs.sort(key=lambda each: -len(terms(f"{each.arguments} {each.output}") & wanted))
     return outputs[:_OUTPUTS_SHOWN]

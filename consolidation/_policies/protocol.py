@@ -61,13 +61,13 @@ class Batch:
     recalled: Sequence[str] = ()  # what the episodes were merely shown
     prompt: str = ""  # what the user asked for
     now: datetime = field(default_factory=records.now)  # the time of the latest episode
-    asker: Asker | None = field(default=None, repr=False)
+    _asker: Asker | None = field(default=None, repr=False)
 
     async def ask(self, text: str, *, system: str = "", schema: Schema | None = None) -> str:
         """The fast tier's reply, billed to the task. With a JSON `schema`, the reply is JSON."""
-        if self.asker is None:
+        if self._asker is None:
             raise ConfigError("This policy asks a model, and none is set up here.")
-        return await self.asker(text, system, schema)
+        return await self._asker(text, system, schema)
 
 
 @runtime_checkable

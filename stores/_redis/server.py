@@ -47,6 +47,10 @@ class Server:
         self._script = f"{_STORE}-- database {self._options.get('db', 0)}\n"
         self.sha = hashlib.sha1(self._script.encode(), usedforsecurity=False).hexdigest()
 
+    @property
+    def is_down(self) -> bool:
+        return self._down_since is not None
+
     def connect(self) -> Redis:
         return Redis.from_pool(BlockingConnectionPool(**self._options))
 

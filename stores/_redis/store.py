@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from arc.stores._redis.client import Client
 
 _PAGE = 1000  # Redis serves nobody else while a script runs
+_BRIEF_SECONDS = 1.0
 _NEVER = 1e15  # as in store.lua
 
 _Argument = str | bytes | float
@@ -25,17 +26,19 @@ class RedisStore:
     """Keeps everything in the Redis or Valkey database at `url`, under keys `arc-store:*`.
 
     Operations wait up to `outage_seconds` for a server that stops answering, then raise
-    StoreError. Other `options` go to redis-py's connections, as those in the URL do.
+    StoreError. The URL's query options go to redis-py.
     """
 
     # For the receipt of `forget`.
-    copies_kept = (
+    _copies_kept = (
         "Redis's append-only file and snapshots, until Redis rewrites them (BGREWRITEAOF, BGSAVE)",
         "The files of Redis's replicas, and all of a replica that is disconnected",
         "The search indexes of other machines and users, until their next search in this scope",
     )
 
-    def __init__(self, url: str, *, outage_seconds: float = 30.0, **options: Any) -> None:
+    def __init__(
+        self, url: str, *, outage_seconds: float = 30.0, _options: dict[str, Any] | None = None
+    ) -> None:
         if importlib.util.find_spec("redis") is None:
             raise ConfigError(
                 "A Redis store needs the redis extra. Run: pip install 'arc-threads[redis]'"
@@ -45,7 +48,7 @@ class RedisStore:
         if not outage_seconds >= 0:
             raise ConfigError(f"outage_seconds must be 0 or more, not {outage_seconds}.")
         self.url = normalized(url)
-        self._server = Server(self.url, outage_seconds, options)
+        self._server = Server(self.url, outage_seconds, _options or {})
         self._clients: dict[
             asyncio.AbstractEventLoop, tuple[Client, AsyncGenerator[None, None]]
         ] = {}
@@ -102,10 +105,6 @@ class RedisStore:
             )
         ]
 
-    async def has_lost(self, scope: str, revision: int) -> bool:
-        """Whether the write that had this revision was lost, as in a crash or a failover."""
-        return bool(await self._read("has_lost", scope, revision))
-
     async def read(self, scope: str, log: str, start: int = 0) -> list[bytes]:
         return list(await self._read("read", scope, log, max(start, 0)))
 
@@ -155,6 +154,18 @@ class RedisStore:
         """Close this event loop's connections. Another loop's close when that loop ends."""
         if entry := self._clients.get(asyncio.get_running_loop()):
             await entry[1].aclose()
+
+    async def _check_is_up(self) -> None:
+        """Raise StoreError soon, for work that can be left until an outage is over."""
+        try:
+            await asyncio.wait_for(self.holder("", ""), _BRIEF_SECONDS)
+        except TimeoutError:
+            if self._server.is_down:  # and not merely slow
+                raise StoreError(f"The store at {self._server.name} is not answering.") from None
+
+    async def _has_lost(self, scope: str, revision: int) -> bool:
+        """Whether the write that had this revision was lost, as in a crash or a failover."""
+        return bool(await self._read("has_lost", scope, revision))
 
     async def _get(self, scope: str, kind: str, by: bytes, ids: Sequence[str | bytes]) -> list[Row]:
         rows: list[Row] = []

@@ -11,14 +11,14 @@ from arc._core.store import Store
 from arc._core.text import well_formed
 from arc.stores._search import tables
 from arc.stores._search.documents import KINDS
-from arc.stores._search.history import has_lost
+from arc.stores._search.history import has_lost, must_start_over, reaches
 from arc.stores._search.terms import shortened
 from arc.stores._sqlite.files import DatabaseFile
 from arc.stores._sqlite.worker import Worker
 
 if TYPE_CHECKING:
     from arc.stores._search.ranker import Ranker
-    from arc.stores._search.vectors import Vectors
+    from arc.stores._search.vectors.index import VectorIndex
 
 _BATCH = 500
 _NEAREST = 100  # how many records may score by their vectors
@@ -27,7 +27,9 @@ _NEAREST = 100  # how many records may score by their vectors
 class Index:
     """The words live in `index.db` inside `folder`, or in memory without one."""
 
-    def __init__(self, store: Store, folder: Path | None, vectors: "Vectors | None" = None) -> None:
+    def __init__(
+        self, store: Store, folder: Path | None, vectors: "VectorIndex | None" = None
+    ) -> None:
         self._store = store
         self._vectors = vectors
         self._ranker: Ranker | None = None
@@ -59,7 +61,7 @@ class Index:
     ) -> list[Hit]:
         """Without `wait`, it ranks by words alone while the vectors are still loading."""
         # Asking an empty store for its identity would create it.
-        if limit <= 0 or not kinds or not await self._reaches(scope, 1):
+        if limit <= 0 or not kinds or not await reaches(self._store, scope, KINDS, 1):
             return []
         identity = await self._catch_up(scope)
         ranker = self._ranker = self._ranker or await asyncio.to_thread(_load_ranker)
@@ -74,7 +76,7 @@ class Index:
 
     async def purge(self, scope: str) -> None:
         """Catch up now, and leave nothing of deleted or rewritten records in the index's files."""
-        if not await self._reaches(scope, 1):
+        if not await reaches(self._store, scope, KINDS, 1):
             return
         await self._worker.run(tables.purge, await self._catch_up(scope), scope)
         if self._vectors:
@@ -92,8 +94,7 @@ class Index:
         """Returns the store's identity."""
         identity = await self._store.identity()
         position = await self._worker.run(tables.position, identity, scope)
-        is_ahead = position and not await self._reaches(scope, position)  # as after a restore
-        if is_ahead or await has_lost(self._store, scope, position):
+        if await must_start_over(self._store, scope, KINDS, position):
             await self._worker.run(tables.clear, identity)
             position = 0
         while rows := await self._store.changes(scope, KINDS, position, _BATCH):
@@ -103,9 +104,6 @@ class Index:
             if len(rows) < _BATCH and position >= rows[-1].revision:
                 break  # without this, a busy writer could keep a search waiting for ever
         return identity
-
-    async def _reaches(self, scope: str, revision: int) -> bool:
-        return bool(await self._store.changes(scope, KINDS, revision - 1, 1))
 
 
 @collecting_less_often()

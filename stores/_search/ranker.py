@@ -60,7 +60,7 @@ class Ranker:
                 asks_when=ASKS_WHEN.match(query) is not None,
                 cosines={known[key]: cosine for key, cosine in cosines.items() if key in known},
             )
-            scores, own = scoring.score(catalog, evidence, scoring.WEIGHTS)
+            scores, own = scoring.score(catalog, evidence)
             freshness.demote_superseded(scores, own, catalog, lookup)
             wanted = catalog.of_kinds(kinds)
             best = freshness.best(scores, wanted, catalog, max(limit, freshness.COMPARED))

@@ -24,27 +24,23 @@ _DAY = 86_400
 _NAMED = 0.1  # being what the query names is a weak match in itself
 
 
-@dataclass(frozen=True)
 class Weights:
     # What a match in a neighbour is worth to a remark, beside 1 for a match in the remark itself.
-    question: float = 0.8  # in the one before, if that asks a question
-    near: float = 0.5  # in any other up to two away, or in a parent or child
-    session: float = 0.2
-    vectors: float = 0.7
+    question = 0.8  # in the one before, if that asks a question
+    near = 0.5  # in any other up to two away, or in a parent or child
+    session = 0.2
+    vectors = 0.7
     # A record that stands alone needs its neighbours less, and is long enough for a good vector.
-    alone: float = 0.3
-    vectors_alone: float = 1.0
+    alone = 0.3
+    vectors_alone = 1.0
     # Factors.
-    subject: float = 1.5
-    date: float = 2.0
-    says_when: float = 1.4
-    opens_session: float = 1.2
-    asks: float = 0.9
-    recent: float = 1.5
-    length: float = 0.1  # an exponent
-
-
-WEIGHTS = Weights()
+    subject = 1.5
+    date = 2.0
+    says_when = 1.4
+    opens_session = 1.2
+    asks = 0.9
+    recent = 1.5
+    length = 0.1  # an exponent
 
 
 @dataclass(frozen=True)
@@ -58,39 +54,37 @@ class Evidence:
     cosines: Mapping[int, float]
 
 
-def score(catalog: Catalog, evidence: Evidence, weights: Weights) -> tuple[Scores, Scores]:
+def score(catalog: Catalog, evidence: Evidence) -> tuple[Scores, Scores]:
     """Each record's score, which is 0 for no match, and what its own words alone would give."""
     alone = catalog.stands_alone
-    own, words, session_words = _by_words(catalog, evidence.postings, weights)
+    own, words, session_words = _by_words(catalog, evidence.postings)
     meaning = _by_meaning(catalog, evidence.cosines)
     similar = np.flatnonzero(meaning)
     session_meaning = np.zeros(len(session_words), np.float32)
     np.maximum.at(session_meaning, catalog.session[similar], meaning[similar])
     session = (session_words + session_meaning)[catalog.session]
-    meaning = _spread(catalog, similar, meaning[similar], weights)
-    match = words + meaning * np.where(alone, weights.vectors_alone, weights.vectors)
+    meaning = _spread(catalog, similar, meaning[similar])
+    match = words + meaning * np.where(alone, Weights.vectors_alone, Weights.vectors)
 
-    factor = _standing(catalog, evidence.asks_when, weights)
+    factor = _standing(catalog, evidence.asks_when)
     named = np.zeros(catalog.size, np.bool_)
     for numbers in evidence.subjects:
         named[numbers] = True
-    factor[named] *= weights.subject
+    factor[named] *= Weights.subject
     if evidence.dates:
         during, soon_after = _in_time(catalog, evidence.dates)
-        factor[during] *= weights.date
-        factor[soon_after] *= weights.date
+        factor[during] *= Weights.date
+        factor[soon_after] *= Weights.date
         if any(date.day or (date.month and date.year) for date in evidence.dates):
             named |= during
     else:
-        factor *= _recency(catalog, weights)
+        factor *= _recency(catalog)
     match[named] += _NAMED
-    scores = match + weights.session * np.where(alone, match, session)
+    scores = match + Weights.session * np.where(alone, match, session)
     return scores * factor * (catalog.present & (match > 0)), own
 
 
-def _by_words(
-    catalog: Catalog, terms: Sequence[Postings], weights: Weights
-) -> tuple[Scores, Scores, Scores]:
+def _by_words(catalog: Catalog, terms: Sequence[Postings]) -> tuple[Scores, Scores, Scores]:
     """BM25 of each record alone, of each with its neighbours, and of each session.
 
     A neighbour supplies only the terms that a record lacks. So a passage that covers the whole
@@ -102,7 +96,7 @@ def _by_words(
         frequency = counts / (0.5 + 0.5 * catalog.relative_length[numbers])
         values = _rarity(len(numbers), catalog.count) * _saturated(frequency)
         own[numbers] += values
-        nearby += _spread(catalog, numbers, values, weights)
+        nearby += _spread(catalog, numbers, values)
         totals = np.bincount(catalog.session[numbers], counts * catalog.episodes[numbers])
         rarity = _rarity(int(np.count_nonzero(totals)), catalog.session_count)
         sessions[: len(totals)] += rarity * _saturated(totals.astype(np.float32))
@@ -122,43 +116,43 @@ def _by_meaning(catalog: Catalog, cosines: Mapping[int, float]) -> Scores:
     return meaning
 
 
-def _spread(catalog: Catalog, numbers: Numbers, values: Scores, weights: Weights) -> Scores:
+def _spread(catalog: Catalog, numbers: Numbers, values: Scores) -> Scores:
     """For every record, the greater of its own value and its share of a neighbour's."""
     spread = np.zeros(catalog.size, np.float32)
     spread[numbers] = values
-    after, before, near = catalog.next[numbers], catalog.previous[numbers], values * weights.near
+    after, before, near = catalog.next[numbers], catalog.previous[numbers], values * Weights.near
     shares = [
-        (after, np.where(catalog.asks[numbers], values * weights.question, near)),
+        (after, np.where(catalog.asks[numbers], values * Weights.question, near)),
         (before, near),
         (catalog.next[after], near),
         (catalog.previous[before], near),
     ]
     for givers, takers in (catalog.parents, catalog.children), (catalog.children, catalog.parents):
         links = np.flatnonzero(spread[givers])
-        shares.append((takers[links], spread[givers[links]] * weights.near))
+        shares.append((takers[links], spread[givers[links]] * Weights.near))
     for takers, share in shares:
-        need = np.where(catalog.stands_alone[takers], np.float32(weights.alone), np.float32(1))
+        need = np.where(catalog.stands_alone[takers], np.float32(Weights.alone), np.float32(1))
         np.maximum.at(spread, takers, share * need)
     spread[0] = 0
     return spread
 
 
-def _standing(catalog: Catalog, asks_when: bool, weights: Weights) -> Scores:
+def _standing(catalog: Catalog, asks_when: bool) -> Scores:
     """Favours remarks that say more, that tell rather than ask, and that open a session."""
-    factor: Scores = np.clip(catalog.relative_length, 0.25, 2) ** weights.length
-    factor[catalog.previous == 0] *= weights.opens_session
-    factor[catalog.asks] *= weights.asks
+    factor: Scores = np.clip(catalog.relative_length, 0.25, 2) ** Weights.length
+    factor[catalog.previous == 0] *= Weights.opens_session
+    factor[catalog.asks] *= Weights.asks
     factor[catalog.stands_alone] = 1
     if asks_when:
-        factor[catalog.says_when] *= weights.says_when
+        factor[catalog.says_when] *= Weights.says_when
     return factor
 
 
-def _recency(catalog: Catalog, weights: Weights) -> Scores:
+def _recency(catalog: Catalog) -> Scores:
     """A report describes a state, which may have changed since. An active memory holds now."""
     age = (catalog.time.max() - catalog.time).clip(0).astype(np.float32) / _DAY
     age[catalog.kind == KINDS.index("memory")] = 0
-    bonus = (weights.recent - 1) / (1 + age / _DAYS_TO_FADE)
+    bonus = (Weights.recent - 1) / (1 + age / _DAYS_TO_FADE)
     factor: Scores = 1 + bonus * catalog.stands_alone
     return factor
 

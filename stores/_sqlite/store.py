@@ -20,7 +20,7 @@ class SQLiteStore:
     """
 
     def __init__(self, folder: str | Path, *, sync_writes: bool = False) -> None:
-        self.sync_writes = sync_writes
+        self._sync_writes = sync_writes
         self.folder = Path(folder).expanduser().absolute()
         path = self.folder / "arc.db"
         file = DatabaseFile(

@@ -11,11 +11,10 @@ class Scope(ScopeMemory):
     """A scope's memory, and what a finished task leaves in its store."""
 
     def __init__(self, store, index, name="default", **options):
-        self.repository = Repository(store, name)
-        self.index = index
-        super().__init__(
-            self.repository, index, lambda text: text.replace("hunter2", "[masked]"), **options
-        )
+        def mask(text):
+            return text.replace("hunter2", "[masked]")
+
+        super().__init__(Repository(store, name), index, mask, **options)
 
     async def finish(self, task_id, *episodes, prompt="Look into it", answer=""):
         repository = self.repository

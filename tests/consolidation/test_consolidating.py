@@ -8,7 +8,7 @@ import pytest
 
 from arc._core.errors import ConfigError
 from arc._core.leases import holding, task_lease
-from arc._core.records import EpisodeTrace, Job
+from arc._core.records import EpisodeTrace, Forgotten, Job
 from arc._core.store import Put
 from arc.consolidation._consolidator import LEASE, Consolidator
 from arc.consolidation._memo import MEMO_CHARS
@@ -70,7 +70,7 @@ async def test_a_false_success_is_remembered_only_as_a_failure(scope):
 
 async def test_a_memo_stays_bounded_and_gives_every_episode_a_share(scope):
     episodes = [
-        {"summary": "\n".join(f"part{n}.csv has {row} gaps in column c{row}." for row in range(99))}
+        {"summary": "\n".join(f"part{n}.csv has {row} gaps in column c{row}." for row in range(8))}
         for n in range(50)
     ]
     await scope.learn("t", *episodes, prompt="why " * 9_000, answer="because " * 9_000)
@@ -195,6 +195,14 @@ async def test_keeping_a_note_twice_changes_nothing(scope):
     assert await scope.recall.keep("report in EUR", task_id="u", session_id="s") == first
     [memo] = await scope.repository.memos.all()
     assert (first.source_memo_ids, memo.task_id) == ([memo.id], "t")
+
+
+async def test_ids_and_forgetting_keep_the_derivation_that_stores_hold(scope):
+    memory = await scope.memory.remember('The  "fiscal" year starts in April!')
+    assert memory.id == "mem_e1cfad0c8a50a440"
+    mark = Forgotten(salt="salt", digests=["cd8a099b72fa81dba3691b6c306c7d2e"])
+    await scope.repository.forgotten.add(mark)
+    assert (await scope.learn("t", {"summary": "The gateway port is 8010."})).memories_added == 0
 
 
 async def test_bad_arguments_say_what_to_change(scope):

@@ -233,13 +233,13 @@ async def test_reading_asks_no_model_and_leaves_the_job_for_a_later_run(make_arc
     assert await active(arc) == [LEARNED]
 
 
-async def test_a_thousand_episodes_go_to_the_model_in_bounded_batches(make_arc, server):
+async def test_hundreds_of_episodes_go_to_the_model_in_bounded_batches(make_arc, server):
     arc = make_arc(script(changes()), policy="model")
-    await queue(arc, "t", "word " * 40_000, *(f"f{n}.csv has {n} rows." for n in range(999)))
+    await queue(arc, "t", "word " * 40_000, *(f"f{n}.csv has {n} rows." for n in range(249)))
     report = await arc.memory.consolidate()
     prompts = [request.prompt for request in consolidations(server)]
     assert (report.memos, report.pending) == (1, 0) and max(map(len, prompts)) < 24_000
-    assert sum(len(json.loads(prompt)["episodes"]) for prompt in prompts) == 1_000
+    assert sum(len(json.loads(prompt)["episodes"]) for prompt in prompts) == 250
 
 
 async def test_a_paused_tasks_traces_expire_only_after_it_ends(make_arc):

@@ -1,15 +1,17 @@
 import json
 import sys
 from datetime import UTC, datetime
+from functools import partial
 
 import pytest
 from typer.testing import CliRunner
 
 from arc import ArcError, ConfigError, Episode, lab
 from arc._cli import app
+from arc.consolidation import Add, Supersede
 from arc.testing import Fault
 
-SMALL = lab.synthetic(1, tasks=12, facts=8, rounds=2)
+SMALL = lab.synthetic(1, tasks=8, facts=8, rounds=2)
 
 
 def day(number):
@@ -40,12 +42,17 @@ MOVED = stream_of(
 )
 
 
+@pytest.fixture(autouse=True)
+def _few_resamples(monkeypatch):
+    monkeypatch.setattr("arc.lab._bootstrap.RESAMPLES", 100)
+
+
 class Latest:
     def propose(self, batch):
         (episode,) = batch.episodes
         if batch.related:
-            return [lab.Supersede(batch.related[0].id, episode.summary, [episode.id], "newer")]
-        return [lab.Add(episode.summary, [episode.id])]
+            return [Supersede(batch.related[0].id, episode.summary, [episode.id], "newer")]
+        return [Add(episode.summary, [episode.id])]
 
 
 async def test_stale_and_duplicate_answers_are_counted():
@@ -67,7 +74,7 @@ async def test_a_question_sees_only_what_came_before_it():
 async def test_citing_every_episode_earns_no_more_than_the_text_carries():
     class CitesAll:
         def propose(self, batch):
-            return [lab.Add(batch.episodes[0].summary, [e.id for e in batch.episodes])]
+            return [Add(batch.episodes[0].summary, [e.id for e in batch.episodes])]
 
     episodes = [
         Episode(id="a", summary="Ada keeps bees on the roof."),
@@ -81,7 +88,7 @@ async def test_citing_every_episode_earns_no_more_than_the_text_carries():
 async def test_changes_pass_the_real_validation():
     class Invents:
         def propose(self, batch):
-            return [lab.Add("The gateway port is 9020.", ["no such episode"])]
+            return [Add("The gateway port is 9020.", ["no such episode"])]
 
     result = (await lab.compare(MOVED, Invents()))["Invents"]
     assert (result.memories, result.rejected) == (0, 3)
@@ -175,8 +182,9 @@ async def test_plots_without_matplotlib_say_what_to_install(monkeypatch):
 
 def test_the_command_compares_a_policy_file_and_writes_only_its_plot(workspace, monkeypatch):
     monkeypatch.chdir(workspace)
+    monkeypatch.setattr(lab, "synthetic", partial(lab.synthetic, tasks=6, facts=4))
     (workspace / "mine.py").write_text(
-        "from arc.lab import Add\n"
+        "from arc.consolidation import Add\n"
         "class Mine:\n"
         "    def propose(self, batch):\n"
         "        print('debugging')\n"

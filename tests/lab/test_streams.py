@@ -74,7 +74,7 @@ def test_an_export_with_nothing_to_derive_takes_a_questions_file(tmp_path, encod
         ("", "not valid JSON"),
         ("{}", "not the output of `arc export`. At format_version"),
         ('{"format_version": 1, "episodes": [{}]}', r"At episodes\.0\.summary"),
-        ('{"format_version": 99, "episodes": []}', "Upgrade Arc"),
+        ('{"format_version": 99, "episodes": "of another shape"}', "Upgrade Arc"),
     ],
 )
 def test_a_wrong_export_is_explained(tmp_path, text, message):

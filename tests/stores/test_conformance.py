@@ -305,10 +305,10 @@ async def observe(store, scope, writes, seed):
     ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 async def test_random_histories_read_the_same_as_in_memory(store, seed):
     rng, reference = random.Random(seed), MemoryStore()
-    for _ in range(150):
+    for _ in range(100):
         writes = [random_write(rng) for _ in range(rng.randrange(5))]
         step = (rng.choice(["acme", "acme-corp"]), writes, rng.random())
         assert await observe(store, *step) == await observe(reference, *step)

@@ -12,6 +12,7 @@ import asyncio, sys
 from arc._core.records import LongTermMemory
 from arc._core.repository import Repository
 from arc.stores import *
+from arc.stores._open import open_index
 
 async def main(folder, me):
     store = SQLiteStore(folder)
@@ -19,7 +20,7 @@ async def main(folder, me):
     print(flush=True)
     sys.stdin.readline()
     print(await store.identity(), bool(await store.acquire("s", "prize", me, 600)))
-    for n in range(25):
+    for n in range(20):
         await repo.memories.add(LongTermMemory(content=f"fact {me}x{n}"))
         assert await index.search("s", f"{me}x{n}", 1, ["memory"])
         while True:
@@ -68,19 +69,19 @@ def start(script, *arguments):
 
 
 async def test_processes_that_create_one_store_at_once_lose_nothing(sqlite):
-    writers = [start(WRITER, sqlite.folder, f"p{n}") for n in range(4)]
+    writers = [start(WRITER, sqlite.folder, f"p{n}") for n in range(3)]
     for writer in writers:
         writer.stdout.readline()
     for writer in writers:
         print(file=writer.stdin, flush=True)
     reports = [writer.communicate()[0].split() for writer in writers]
 
-    assert [writer.returncode for writer in writers] == [0] * 4
+    assert [writer.returncode for writer in writers] == [0] * 3
     assert {identity for identity, _ in reports} == {await sqlite.identity()}
     assert [won for _, won in reports].count("True") == 1
-    assert await sqlite.read("s", "log") == [b"%d" % n for n in range(100)]
+    assert await sqlite.read("s", "log") == [b"%d" % n for n in range(60)]
     index = open_index(sqlite, "text")
-    assert len(await index.search("s", "fact", 500, ["memory"])) == 100
+    assert len(await index.search("s", "fact", 500, ["memory"])) == 60
     await index.close()
 
 

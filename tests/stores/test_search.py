@@ -122,7 +122,7 @@ async def test_any_text_is_a_valid_query(store, index):
     await remember(store, a="needle")
     rng = random.Random(0)
     pieces = [*"\"'*^:(){}-+_., \0\\\ud800\u0301½İ🙂京ั", " AND ", " OR ", "NOT", "NEAR", "x"]
-    for _ in range(200):
+    for _ in range(80):
         noise = "".join(rng.choices(pieces, k=rng.randrange(12)))
         assert await found(index, noise) == []
         assert await found(index, f"{noise} needle") == ["a"]

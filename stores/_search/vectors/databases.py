@@ -245,18 +245,12 @@ class Server:
     exclusive = False
 
     def __init__(self, url: str) -> None:
-        try:
-            parts = urlsplit(url)
-            port = parts.port or (443 if parts.scheme == "https" else 80)
-            plain = parts.hostname and "@" not in parts.netloc and not parts.query + parts.fragment
-        except ValueError:
-            plain = False
-        if not plain or parts.scheme not in ("http", "https"):
-            shown = repr(url) if url.isalnum() else "this"  # a URL may hold a password
-            raise ConfigError(
-                f"The index setting cannot be {shown}. Give auto, text, chroma, or a Chroma "
-                "server's URL with no password or query, such as http://localhost:8000."
-            )
+        """Raises ValueError unless the URL has just a host, and perhaps a port and a path."""
+        parts = urlsplit(url)
+        port = parts.port or (443 if parts.scheme == "https" else 80)
+        has_more = "@" in parts.netloc or parts.query or parts.fragment
+        if parts.scheme not in ("http", "https") or not parts.hostname or has_more:
+            raise ValueError
         address = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/')}"
         self.place = f"the Chroma server at {address}"
         self._chroma = _Chroma(

@@ -62,10 +62,10 @@ _loading = threading.Lock()
 @functools.lru_cache(maxsize=2)  # every Arc in a process shares the weights
 def _load_onnx(files: ModelFiles) -> "Encoder":
     from arc.stores._search.vectors.encoder import Encoder
-    from arc.stores._search.vectors.minilm import OnnxEncoder
+    from arc.stores._search.vectors.onnx_model import OnnxModel
 
     try:
-        model = OnnxEncoder(files.model, files.tokenizer)
+        model = OnnxModel(files.model, files.tokenizer)
     except Exception as error:
         raise ConfigError(
             f"The embedding model in {files.tokenizer.parent} cannot be loaded ({error}). "

@@ -13,18 +13,16 @@ from arc._core.records import HitKind
 from arc._core.store import Store
 from arc._core.threads import in_own_thread
 from arc.stores._search.documents import KINDS
-from arc.stores._search.vectors import Key
 from arc.stores._search.vectors.databases import Database, StartOver
 from arc.stores._search.vectors.embedders import EmbedderSource
 from arc.stores._search.vectors.extra import require
-from arc.stores._search.vectors.mirror import Mirror
+from arc.stores._search.vectors.mirror import Mirror, Similarities
 from arc.stores._search.vectors.model_files import NotDownloadedError
 
 if TYPE_CHECKING:
     from arc.stores._search.vectors.encoder import Encoder
 
 T = TypeVar("T")
-Similarities = dict[Key, float]
 
 _PATIENCE_SECONDS = 0.5  # the most that a run gives a warm index
 _SHORT_RUN_SECONDS = 10.0
@@ -60,6 +58,12 @@ class VectorIndex:
         kinds: Sequence[HitKind],
         wait: bool = True,
     ) -> Similarities | None:
+        """Cosines for the nearest `limit` records, or None if vectors are unavailable.
+
+        With `wait` it loads and catches up first, though never waits for a download. Without, it
+        answers only if warm and nearly caught up, and else warms in the background, the first time
+        after a delay that outlasts a short run. A `required` index always waits, and raises.
+        """
         if time.monotonic() < self._resting_until:
             return None
         kinds = await self._mirror.kinds_in(scope, kinds)
@@ -96,12 +100,14 @@ class VectorIndex:
             raise ConfigError(f'{error} To search by full text alone, set index="text".') from error
 
     async def examine(self) -> str:
+        """Fetch and try the embedder and Chroma, and describe them, or raise ArcError."""
         encoder = await self._load(wait=True)
         await in_own_thread(self._database.check)
         self._resting_until = 0.0
         return f"Full text, and vectors from {encoder.name} with {self._database.place}."
 
     async def purge(self, scope: str) -> None:
+        """Remove the vectors of deleted and rewritten records now."""
         try:
             require("chromadb")
         except ConfigError:

@@ -11,13 +11,14 @@ from arc._core.records import HitKind
 from arc._core.store import Row, Store
 from arc._core.threads import in_own_thread
 from arc.stores._search import documents
-from arc.stores._search.history import has_lost
-from arc.stores._search.vectors import Key
+from arc.stores._search.history import has_lost, must_start_over, reaches
 from arc.stores._search.vectors.databases import Database
 from arc.stores._search.vectors.shelf import Position, Shelf
 
 if TYPE_CHECKING:
     from arc.stores._search.vectors.encoder import Encoder
+
+Similarities = dict[tuple[HitKind, str], float]  # by a record's kind and id
 
 _BATCH = 128
 _NEARLY_CAUGHT_UP = 16
@@ -32,7 +33,7 @@ class Mirror:
 
     async def kinds_in(self, scope: str, kinds: Sequence[HitKind]) -> list[HitKind]:
         """Those of `kinds` that the scope has ever held."""
-        return [kind for kind in dict.fromkeys(kinds) if await self._reaches(scope, kind, 1)]
+        return [k for k in dict.fromkeys(kinds) if await reaches(self._store, scope, [k], 1)]
 
     async def is_nearly_caught_up(self, scope: str, kinds: Sequence[HitKind]) -> bool:
         behind = 0
@@ -51,7 +52,7 @@ class Mirror:
         query: str,
         limit: int,
         kinds: Sequence[HitKind],
-    ) -> dict[Key, float]:
+    ) -> Similarities:
         shelves = {kind: await self.catch_up(encoder, scope, kind) for kind in kinds}
         return await in_own_thread(partial(_read, shelves, encoder, query, limit))
 
@@ -62,9 +63,8 @@ class Mirror:
         turn = self._turns.setdefault((asyncio.get_running_loop(), scope, kind), asyncio.Lock())
         async with turn:
             at = await in_own_thread(partial(shelf.position, encoder))
-            is_ahead = at.revision and not await self._reaches(scope, kind, at.revision)
-            if is_ahead or await has_lost(self._store, scope, at.revision):
-                await in_own_thread(shelf.drop)  # the store was restored from a backup
+            if await must_start_over(self._store, scope, [kind], at.revision):
+                await in_own_thread(shelf.drop)
                 at = await in_own_thread(partial(shelf.position, encoder))
             rows = await self._store.changes(scope, [kind], at.revision, _BATCH)
             while rows and not await has_lost(self._store, scope, at.revision):
@@ -73,9 +73,6 @@ class Mirror:
                 rows = later if _must_go_on(rows, later) else []
             self._reached[scope, kind] = at.revision
         return shelf, at
-
-    async def _reaches(self, scope: str, kind: HitKind, revision: int) -> bool:
-        return bool(await self._store.changes(scope, [kind], revision - 1, 1))
 
 
 def _must_go_on(written: list[Row], later: list[Row]) -> bool:
@@ -98,9 +95,9 @@ def _read(
     encoder: "Encoder",
     query: str,
     limit: int,
-) -> dict[Key, float]:
+) -> Similarities:
     (vector,) = encoder([query])
-    near: dict[Key, float] = {}
+    near: Similarities = {}
     for kind, (shelf, at) in shelves.items() if limit > 0 else ():
         near |= {(kind, id): cosine for id, cosine in shelf.nearest(at, vector, limit).items()}
     return dict(heapq.nlargest(limit, near.items(), key=lambda item: item[1]))

@@ -78,6 +78,11 @@ async def test_secrets_reach_no_layer_of_memory_and_a_file_hash_does(make_arc, w
     assert any(digest in memory.content for memory in memories)
 
 
+async def test_an_ingested_episode_is_stored_with_its_output_masked(scope):
+    await scope.memory.ingest([{"id": "e", "summary": "Done", "output": {"key": ["hunter2"]}}])
+    assert (await scope.repository.episodes.get("e")).output == {"key": ["[masked]"]}
+
+
 async def test_why_walks_to_the_tool_output(study):
     arc, memory = await study()
     why = await arc.memory.why(memory.id)

@@ -62,6 +62,17 @@ async def test_a_long_outage_stops_a_run_that_then_resumes(redis_server, make_ar
     assert (workspace / "a.txt").read_text() == "not written again"
 
 
+async def test_closing_does_not_wait_out_an_outage(redis_server, make_arc):
+    arc = make_arc(store=RedisStore(redis_server.url, outage_seconds=60))
+    await arc.memory.ingest([{"summary": "The depot opens at 7."}])
+    redis_server.stop()
+    try:
+        await asyncio.wait_for(arc.close(), 20)
+    finally:
+        redis_server.start()
+    assert (await arc.memory.consolidate()).memos == 1
+
+
 async def test_two_machines_share_memory_and_forgetting(redis_url, make_arc, tmp_path, monkeypatch):
     here, there = make_arc(store=redis_url), make_arc(store=redis_url)
     await remember(here, "e1", "Zorblat runs the depot.")
@@ -120,7 +131,7 @@ async def test_a_restart_that_loses_nothing_is_not_taken_for_a_loss(redis_server
         redis_server.stop()
         redis_server.start()
     rows = await store.find("default", "episode")
-    assert [await store.has_lost("default", row.revision) for row in rows] == [False] * 3
+    assert [await store._has_lost("default", row.revision) for row in rows] == [False] * 3
 
 
 async def test_doctor_warns_of_a_redis_that_keeps_nothing(start_redis, make_arc):
@@ -146,7 +157,7 @@ async def test_sqlite_moves_to_redis_whole_and_a_paused_task_resumes(
         return subprocess.check_output(command, input=stdin, cwd=workspace, text=True)
 
     def scopes(export):
-        return {k: {**v, "exported_at": ""} for k, v in json.loads(export)["scopes"].items()}
+        return {name: {**scope, "exported_at": ""} for name, scope in export["scopes"].items()}
 
     slow = [call("Glob", pattern="*"), (Reply("Late.", delay=30), "Found.")]
     old = make_arc({"Go": [call("Thread", action="look"), "Done."], "look": slow}, scope="acme")
@@ -159,7 +170,8 @@ async def test_sqlite_moves_to_redis_whole_and_a_paused_task_resumes(
 
     export = cli("export", "--all-scopes")
     cli("import", "-", "--store", redis_url, stdin=export)
-    assert scopes(cli("export", "--all-scopes", "--store", redis_url)) == scopes(export)
+    moved = await make_arc(store=redis_url).export(all_scopes=True)
+    assert scopes(moved) == scopes(json.loads(export))
     assert await found(make_arc(store=redis_url, scope="other"), "depot") == ["e1"]
     result = await make_arc(store=redis_url, scope="acme").run("Go", task_id="t")
     assert (result.episodes[0].summary, len(server.requests)) == ("Found.", 5)

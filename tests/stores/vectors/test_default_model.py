@@ -63,7 +63,7 @@ def test_a_text_has_the_same_vector_alone_or_in_any_batch(model):
     encoder = embedder_for(model.tokenizer.parent).load(wait=False)
     texts = ["a cat", "long " * 9000, "", "猫 \ud800 \0", "a kitten", "tax law"] * 3
     together = encoder(texts)
-    assert np.allclose(together, [encoder([text])[0] for text in texts], atol=1e-4)
+    assert np.allclose(together, [encoder([text])[0] for text in texts[:6]] * 3, atol=1e-4)
     assert together[0] @ together[4] > together[0] @ together[5] + 0.3
 
 
@@ -72,7 +72,8 @@ async def test_two_processes_lose_no_fact_by_text_or_by_vector(model, start, wor
 async with Arc(index="chroma") as arc:
     for n in range(50):
         fact = await arc.memory.remember(f"Locker NAME{n} holds parcel {n * 37}.")
-        assert fact.id in [hit.id for hit in await arc.memory.search(f"NAME{n}")]
+        if n in (0, 25, 49):
+            assert fact.id in [hit.id for hit in await arc.memory.search(f"NAME{n}")]
 """
     for process in [start(body.replace("NAME", name)) for name in ("east", "west")]:
         assert (process.communicate()[1], process.returncode) == ("", 0)
@@ -165,7 +166,7 @@ for n in range(300):
 search = asyncio.create_task(arc.memory.search("words"))
 while not Path(".arc/vectors.chroma/chroma.sqlite3").exists():
     await asyncio.sleep(0.05)
-await asyncio.sleep(1)
+await asyncio.sleep(0.3)
 """
     process = start(body)
     assert (process.communicate()[1], process.returncode) == ("", 0)

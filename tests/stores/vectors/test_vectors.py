@@ -32,8 +32,10 @@ class Words:
         self.seen = []
         self.may_run = threading.Event()
         self.may_run.set()
+        self.was_asked = threading.Event()
 
     def embed(self, texts):
+        self.was_asked.set()
         self.may_run.wait(30)
         self.seen += texts
         vectors = np.zeros((len(texts), 64))
@@ -175,8 +177,9 @@ async def test_a_record_rewritten_while_it_is_embedded_ends_with_its_new_vector(
     await nearest(slow, "whales")
     await store.commit("s", [fact("c", "old")])
     words.may_run.clear()
+    words.was_asked.clear()
     search = asyncio.create_task(nearest(slow, "new"))
-    await asyncio.sleep(0.3)
+    assert await asyncio.to_thread(words.was_asked.wait, 30)
     await store.commit("s", [fact("c", "new")])
     await nearest(quick, "new")
     words.may_run.set()
@@ -328,7 +331,8 @@ async def test_a_faulty_embedder_is_an_error_by_name_and_one_warning_on_auto(
 
 
 @pytest.mark.parametrize("listening", [False, True])
-async def test_a_server_that_is_absent_or_silent_fails_the_check(embedded, listening):
+async def test_a_server_that_is_absent_or_silent_fails_the_check(embedded, listening, monkeypatch):
+    monkeypatch.setattr("arc.stores._search.vectors.databases._CONNECT_SECONDS", 0.2)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if listening:

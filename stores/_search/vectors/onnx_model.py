@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from arc._core.text import well_formed
 from arc.stores._search.vectors.native import native_call
 
 MAX_TOKENS = 256  # the length that MiniLM is published for
@@ -14,7 +15,7 @@ _MAX_CHARS = MAX_TOKENS * 16
 _BATCH_TOKENS = 1024
 
 
-class OnnxEncoder:
+class OnnxModel:
     """Mean-pooled vectors of unit length. Loading and encoding both block."""
 
     def __init__(self, model: Path, tokenizer: Path) -> None:
@@ -37,7 +38,8 @@ class OnnxEncoder:
         self._tokenizer.enable_truncation(MAX_TOKENS)
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        tokens = [self._tokenizer.encode(_readable(text)).ids for text in texts]
+        # The tokenizer refuses lone surrogates, and reads all of a text before it truncates.
+        tokens = [self._tokenizer.encode(well_formed(text[:_MAX_CHARS])).ids for text in texts]
         vectors: dict[int, NDArray[np.float32]] = {}
         for batch in _by_length(tokens):
             vectors.update(zip(batch, self._encode([tokens[i] for i in batch]), strict=True))
@@ -55,11 +57,6 @@ class OnnxEncoder:
         sums = (states * mask[:, :, None].astype(np.float32)).sum(axis=1)
         lengths = np.linalg.norm(sums, axis=1, keepdims=True)
         return np.asarray(sums / np.maximum(lengths, 1e-12), dtype=np.float32)
-
-
-def _readable(text: str) -> str:
-    """The tokenizer refuses lone surrogates, and reads all of a text before it truncates."""
-    return text[:_MAX_CHARS].encode(errors="replace").decode()
 
 
 def _by_length(tokens: list[list[int]]) -> Iterator[list[int]]:
