@@ -5,9 +5,9 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell, new_notebook
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
-each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
 def outputs_of(notebook):
@@ -18,16 +18,23 @@ def has_a_plot(notebook):
     return any("image/png" in output.get("data", {}) for output in outputs_of(notebook))
 
 
-@each_notebook
-def test_a_notebook_runs_with_no_key_and_draws_its_plot(path, tmp_path, monkeypatch):
+def test_every_notebook_runs_with_no_key_and_draws_its_plot(tmp_path, monkeypatch):
+    """In one kernel, whose imports take seconds. The first notebook loads pyplot, so runs last."""
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    notebook = nbformat.read(path, 4)
-    client = NotebookClient(notebook, resources={"metadata": {"path": str(tmp_path)}})
+    notebooks = {path.stem: nbformat.read(path, 4) for path in reversed(NOTEBOOKS)}
+    joined = new_notebook()
+    for notebook in notebooks.values():
+        joined.cells += [new_code_cell("%reset -f"), *notebook.cells]
+    for number, cell in enumerate(joined.cells):
+        cell.id = str(number)
+        cell.get("outputs", []).clear()
+    client = NotebookClient(joined, resources={"metadata": {"path": str(tmp_path)}})
     client.create_kernel_manager().kernel_spec.argv[0] = sys.executable
-    assert has_a_plot(client.execute())
+    client.execute()
+    assert [name for name, notebook in notebooks.items() if not has_a_plot(notebook)] == []
 
 
-@each_notebook
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_saved_with_its_plot_and_nothing_of_the_machine(path):
     notebook = nbformat.read(path, 4)
     assert has_a_plot(notebook)
