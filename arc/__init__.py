@@ -6,7 +6,7 @@ The names below are the public surface. Each loads on first use, so `import arc`
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from arc._core.errors import ArcError, ConfigError, NotFoundError, ToolError
+    from arc._core.errors import ArcError, ConfigError, NotFoundError, StoreError, ToolError
     from arc._core.events import Event
     from arc._core.permissions import Rule
     from arc._core.records import (
@@ -63,6 +63,7 @@ __all__ = [
     "Run",
     "RunResult",
     "SessionMemo",
+    "StoreError",
     "Task",
     "ThreadContext",
     "ToolContext",

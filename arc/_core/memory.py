@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from arc._core.models import Message, Meter
 from arc._core.records import Episode, Hit, HitKind, LongTermMemory
@@ -31,15 +31,6 @@ class SearchIndex(Protocol):
         """Catch up now, and leave nothing of deleted or rewritten records in the index's files."""
 
     async def close(self) -> None: ...
-
-
-@runtime_checkable
-class Embedder(Protocol):
-    """Turns texts into vectors. Called from a worker thread, so it may block."""
-
-    name: str  # the index records it, and is rebuilt when it differs
-
-    def embed(self, texts: Sequence[str]) -> Sequence[Sequence[float]]: ...
 
 
 @dataclass(frozen=True)

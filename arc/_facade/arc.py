@@ -44,11 +44,12 @@ class Arc:
 
     @property
     def memory(self) -> Memory:
+        """What the scope remembers."""
         return self._parts.memory(self.settings.scope).memory
 
     def memory_of(self, scope: str) -> Memory:
         """`memory`, for another scope of the same store."""
-        return self._parts.memory(checked_id("scope", scope) or self.settings.scope).memory
+        return self._parts.memory(self._scope(scope)).memory
 
     async def run(self, prompt: str | None = None, **options: Unpack[RunOptions]) -> RunResult:
         """Do a task. Its failure is in the result; wrong usage and an unusable store raise."""
@@ -132,10 +133,13 @@ class Arc:
 
     async def tasks(self, limit: int = 20) -> list[Task]:
         """The latest tasks, newest first."""
+        if not isinstance(limit, int) or limit < 1:
+            raise ConfigError(f"limit must be a whole number of 1 or more, not {limit!r}.")
         recent = await self._repository.tasks.recent(limit)
         return [await as_it_stands(self._repository, task) for task in recent]
 
     async def task(self, task_id: str) -> Task:
+        """A task as it stands: one whose process died is paused."""
         task = await self._repository.tasks.get(task_id)
         if task is None:
             raise self._not_found("task", task_id)
@@ -149,6 +153,7 @@ class Arc:
         return await result_of(self._repository, task)
 
     async def episodes(self, task_id: str) -> list[Episode]:
+        """A task's episodes so far, in dispatch order."""
         return await self._repository.episodes_of((await self.task(task_id)).id)
 
     async def stages(self, task_id: str) -> list[Visit]:
@@ -160,11 +165,10 @@ class Arc:
 
     async def check_flow(self, flow: "Flow | str | PathLike[str]") -> "Flow":
         """The flow, or a ConfigError that names all that is wrong with it. Needs no key."""
-        await self._parts.toolset.connect()
-        return await asyncio.to_thread(self._parts.checked_flow, flow)
+        return await self._parts.flows.checked(flow)
 
     async def episode(self, episode_id: str) -> Episode:
-        """For a `for_each` batch that has ended, its digest."""
+        """An episode or, for a `for_each` batch that has ended, its digest."""
         episode = await self._repository.episodes.get(episode_id)
         if episode is None and (batch := await self._repository.batches.get(episode_id)):
             if batch.digest is None:
@@ -266,7 +270,7 @@ class Arc:
         services, runner = await self._parts.services(scope), await importing
         consolidate: Callable[[], None] = self._parts.memory(scope).consolidator.wake
         if self.settings.workers:
-            crew = await self._parts.crew()
+            crew = await self._parts.workers.crew()
             consolidate = partial(
                 crew.consolidate, services.repository, request.task_id, consolidate
             )

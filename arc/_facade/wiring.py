@@ -3,22 +3,21 @@
 import asyncio
 import copy
 import functools
-from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from arc._core.errors import ConfigError
 from arc._core.models import Models
-from arc._core.records import Task
 from arc._core.repository import Repository
 from arc._core.settings import Settings
+from arc._facade.flows import Flows
+from arc._facade.mcp import masker_and_servers
 from arc._facade.tracing import Tracing
 from arc._facade.undo import expire_copies, undo_folder
+from arc._facade.workers import Workers
 from arc._loop.hooks.registry import HookRegistry
 from arc._loop.late_bill import billing_consolidation
 from arc._models.gateway import Gateway
 from arc._models.history import checked_history
-from arc._orchestration.request import TaskRequest
 from arc._orchestration.services import Services
 from arc._orchestration.toolset import Toolset
 from arc._skills.library import SkillLibrary
@@ -27,43 +26,25 @@ from arc._tools.local.undo_copies import UndoCopies
 from arc._tools.local.workspace import Workspace
 from arc._tools.local.writing import Writer
 from arc._tools.overflow import Overflow
-from arc._tools.secrets import Masker
 from arc._tools.web.provider import WebTools
 from arc.consolidation._compress import ByModel, by_template
 from arc.consolidation._policies.names import chosen_policy
 from arc.consolidation._scope import ScopeMemory
 from arc.sandbox._bridge.provider import Bridge
 from arc.sandbox._choice import SandboxChoice
-from arc.stores import RedisStore, SQLiteStore
+from arc.stores import SQLiteStore
 from arc.stores._open import open_index, open_store
 
 if TYPE_CHECKING:
-    from arc._flows.checks import Available
-    from arc._flows.model import Flow
-    from arc._mcp.servers import Servers
     from arc._replay.deck import Deck
-    from arc._workers.crew import RedisCrew
-    from arc._workers.link import Link
     from arc._workers.worker import Worker
-
-
-def _masker_and_servers(settings: Settings) -> "tuple[Masker, Servers | None, list[Path]]":
-    if not settings.mcp_servers:
-        return Masker.for_settings(settings), None, []
-    from arc._mcp.config import configured_servers, files_that_start
-    from arc._mcp.servers import Servers
-
-    servers = configured_servers(settings)
-    masker = Masker.for_settings(settings, [pair for each in servers for pair in each.variables()])
-    files = files_that_start(servers, settings)
-    return masker, Servers(servers, masker.mask) if servers else None, files
 
 
 class Parts:
     """Making them checks the settings, but opens no connection, and no file but a recording."""
 
     def __init__(self, settings: Settings) -> None:
-        self.masker, self.mcp, self._mcp_files = _masker_and_servers(settings)
+        self.masker, self.mcp, self._mcp_files = masker_and_servers(settings)
         self.models = Gateway(settings)  # first, as a recording may name providers unknown here
         self.deck: Deck | None = None
         if settings.record or settings.replay:
@@ -88,14 +69,15 @@ class Parts:
         self._skills = SkillLibrary(settings)
         self._policy = chosen_policy(settings.policy, self._has_credentials)
         self._memories: dict[str, ScopeMemory] = {}
-        self._link: Link | None = None
-        self._crew: RedisCrew | None = None
-        if settings.workers:
-            self._join_workers()
+        self.workers = Workers(settings, self.store, self.models)
 
     @property
     def _task_models(self) -> Models:
         return self.deck or self.models
+
+    @property
+    def flows(self) -> Flows:
+        return Flows(self.settings, self.models, self._skills, self.toolset)
 
     def repository(self, scope: str) -> Repository:
         return Repository(self.store, scope)
@@ -137,46 +119,20 @@ class Parts:
             workspace=self._workspace,
             masker=self.masker,
             overflow=self._overflow,
-            open_flow=self._open_flow,
-            crew=self.crew if isinstance(self.store, RedisStore) else None,
+            open_flow=self.flows.open,
+            crew=self.workers.crew if self.workers.are_possible else None,
         )
-
-    def checked_flow(self, flow: Any) -> "Flow":
-        from arc._flows.opening import checked_flow
-
-        return checked_flow(flow, self._available_to_flows())
-
-    async def _open_flow(
-        self, services: Services, request: TaskRequest, task: Task
-    ) -> tuple[Task, Any]:
-        available = await asyncio.to_thread(self._available_to_flows)
-        from arc._flows.opening import open_flow
-
-        return await open_flow(available, services, request, task)
-
-    def _available_to_flows(self) -> "Available":
-        from arc._facade.flows import available
-
-        return available(self.settings, self.models, self._skills, self.toolset)
-
-    async def crew(self) -> "RedisCrew":
-        if self._crew is None:
-            module = await asyncio.to_thread(import_module, "arc._workers.crew")
-            self._crew = self._crew or module.RedisCrew(self._join_workers(), self.settings)
-        return self._crew
 
     async def worker(self) -> "Worker":
         if self.deck:
             raise ConfigError("A worker cannot record or replay: leave that setting out.")
-        link = self._join_workers()
+        self.workers.join()
         self.models.check_credentials()
         await self.store.identity()  # its errors say best what is wrong with the server
         await self.services(self.settings.scope)
-        module = await asyncio.to_thread(import_module, "arc._workers.worker")
-        worker: Worker = module.Worker(
-            link, self.settings, self._services_with, lambda s: self.memory(s).consolidator.wake()
+        return await self.workers.worker(
+            self._services_with, lambda scope: self.memory(scope).consolidator.wake()
         )
-        return worker
 
     async def _services_with(self, scope: str, settings: Settings) -> Services:
         """For another process's task, with its limits and models."""
@@ -194,24 +150,9 @@ class Parts:
         web = WebTools(settings, self._task_models, self.masker)
         return Toolset(settings, bridge, web.tools, list(self._hooks.named), self.mcp)
 
-    def _join_workers(self) -> "Link":
-        if not isinstance(self.store, RedisStore):
-            raise ConfigError(
-                "Workers need a Redis store. Give each process the same one, as in "
-                "--store redis://localhost:6379/0."
-            )
-        if self._link is None:
-            from arc._workers.link import Link
-            from arc._workers.traffic import RedisPeers
-
-            self._link = Link(self.store.url)
-            self.models.share_traffic(RedisPeers(self._link, self.settings.worker_lease))
-        return self._link
-
     async def close(self) -> None:
         try:
-            if self._crew:
-                await self._crew.finish_errands()
+            await self.workers.finish_errands()
             await asyncio.gather(*(each.consolidator.close() for each in self._memories.values()))
             for scope in list(self._memories):
                 await expire_copies(
@@ -222,8 +163,7 @@ class Parts:
                 await self.mcp.close()
             await self.models.close()
             await self.tracing.close()
-            if self._link:
-                await self._link.close()
+            await self.workers.close()
             await self.index.close()
             await self.store.close()
 
