@@ -21,6 +21,7 @@ from arc._cli.commands import (
     memory,
     records,
     run,
+    transfer,
     undo,
     view,
     worker,
@@ -35,9 +36,9 @@ app = typer.Typer(
 )
 for command in (run.run, run.resume, run.chat, answer.answer, undo.undo):
     app.command()(command)
-for command in (records.tasks, records.show, view.view, records.export, demo.demo, doctor.doctor):
+for command in (records.tasks, records.show, view.view, transfer.export, demo.demo, doctor.doctor):
     app.command()(command)
-app.command("import")(memory.import_)
+app.command("import")(transfer.import_)
 app.command()(memory.consolidate)
 app.command()(worker.worker)
 app.command()(mcp.mcp)

@@ -103,15 +103,15 @@ class Display:
 
 
 def _plain_line(event: events.Event, progress: Progress) -> str | None:
-    worker = progress.worker(event)
-    who = f"[thread {worker.number}]" if worker.number else f"[{worker.action}]"
+    agent = progress.agent(event)
+    who = f"[thread {agent.number}]" if agent.number else f"[{agent.action}]"
     match event:
         case events.StageStart():
             return f"{who} started"
         case events.StageEnd(visit=visit):
             return f"{who} {visit.status}" + (f": {label(visit.error, 200)}" if visit.error else "")
         case events.ThreadStart():
-            return f"{who} started on {worker.tier}: {worker.action}"
+            return f"{who} started on {agent.tier}: {agent.action}"
         case events.ToolStart() if event.name not in ("Thread", "TellUser"):
             return f"{who} {tool_label(event.name, event.arguments)}"
         case events.ToolEnd(is_error=True):

@@ -1,20 +1,20 @@
 """How every command runs and ends: the event loop, signals, errors and exit codes."""
 
 import functools
+import inspect
 import os
 import signal
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import fields, is_dataclass
 from enum import IntEnum
-from typing import Any, ParamSpec
+from typing import Any
 
 import typer
 
 from arc._cli.output import discard, note
-
-P = ParamSpec("P")
 
 _GRACE_SECONDS = 1.5
 _SHOW_CURSOR = b"\x1b[?25h\n"
@@ -36,14 +36,33 @@ class ExitCode(IntEnum):
 Work = Coroutine[Any, Any, ExitCode | None]
 
 
-def command(function: Callable[P, Work]) -> Callable[P, None]:
-    """Turn an async function into a typer command. Returning None means success."""
+def command(function: Callable[..., Work]) -> Callable[..., None]:
+    """Turn an async function into a typer command. Returning None means success.
+
+    A parameter that is a dataclass stands for a flag for each of its fields.
+    """
+    own = inspect.signature(function).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
+    parameters = [p for p in own if p.name not in groups]
+    parameters += [p for group in groups.values() for p in _flags_of(group)]
 
     @functools.wraps(function)
-    def execute(*args: P.args, **kwargs: P.kwargs) -> None:
-        raise typer.Exit(int(_exit_code_of(function(*args, **kwargs))))
+    def execute(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+        raise typer.Exit(int(_exit_code_of(function(**given))))
 
+    execute.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    execute.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return execute
+
+
+def _flags_of(group: Any) -> list[inspect.Parameter]:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return [
+        inspect.Parameter(each.name, kind, default=each.default, annotation=each.type)
+        for each in fields(group)
+    ]
 
 
 def _exit_code_of(work: Work) -> ExitCode:
@@ -54,6 +73,9 @@ def _exit_code_of(work: Work) -> ExitCode:
     try:
         with asyncio.Runner() as runner:
             loop = runner.get_loop()
+            # Python runs a signal's handler only once this thread wakes. With any handler of the
+            # loop's own in place, every signal wakes it, whichever thread it reaches and when.
+            loop.add_signal_handler(signal.SIGCONT, lambda: None)
             task = loop.create_task(work)
             with _on_interrupt(lambda: loop.call_soon_threadsafe(task.cancel)):
                 return loop.run_until_complete(task) or ExitCode.COMPLETED

@@ -39,6 +39,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def counts(by_name: dict[str, int]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {n:,}" for name, n in by_name.items()) or "nothing"
+
+
 def label(text: str, limit: int = 100) -> str:
     return visible(one_line(text, limit))
 

@@ -51,6 +51,8 @@ NoInstructions = Annotated[
 Record = Annotated[
     Path | None, Option(metavar="FILE", help="Save the task's model traffic, for --replay.")
 ]
+Limit = Annotated[int, Option(metavar="N", min=1, max=10**9, help="How many to show.")]
+Unasked = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Events = Annotated[bool, Option("--events", help="Print each event as a line of JSON.")]
 

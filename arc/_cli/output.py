@@ -31,6 +31,14 @@ def emit_json(value: object) -> None:
     print(json.dumps(to_jsonable_python(value, inf_nan_mode="null")), flush=True)
 
 
+def emit_result(value: object, as_json: bool, text: str | None = None) -> None:
+    """Print a value as JSON, or else `text`, which defaults to how the value reads."""
+    if as_json:
+        emit_json(value)
+    else:
+        emit(str(value) if text is None else text)
+
+
 def note(text: str) -> None:
     try:
         print(visible(text), file=sys.stderr, flush=True)

@@ -9,7 +9,7 @@ from arc._core.usage import Tokens
 
 
 @dataclass
-class Worker:
+class Agent:
     """The orchestrator, or one thread."""
 
     action: str
@@ -33,49 +33,49 @@ class Worker:
 class Progress:
     def __init__(self) -> None:
         self.task_id = ""
-        self.orchestrator = Worker("orchestrator")
-        self.threads: dict[str, Worker] = {}
+        self.orchestrator = Agent("orchestrator")
+        self.threads: dict[str, Agent] = {}
         self.batch_sizes: dict[str, int] = {}
 
     @property
     def total(self) -> Tokens:
         total = Tokens()
-        for worker in (self.orchestrator, *self.threads.values()):
-            total.add(worker.usage)
+        for agent in (self.orchestrator, *self.threads.values()):
+            total.add(agent.usage)
         return total
 
-    def worker(self, event: events.Event) -> Worker:
+    def agent(self, event: events.Event) -> Agent:
         return self.threads.get(event.episode_id or "", self.orchestrator)
 
     def apply(self, event: events.Event) -> None:
         self.task_id = event.task_id or self.task_id
-        worker = self.worker(event)
+        agent = self.agent(event)
         match event:
             case events.ThreadStart(episode_id=str(episode_id)):
                 number = len(self.threads) + 1
                 tier = label(event.tier or event.model)
-                self.threads[episode_id] = Worker(
+                self.threads[episode_id] = Agent(
                     label(event.action, 200), tier, number, batch_id=event.batch_id
                 )
                 if event.batch_id:
                     self.batch_sizes[event.batch_id] = event.batch_size
             case events.StageStart():
-                worker.action, worker.tier = stage_label(event.name, event.number), ""
-            case events.StepStart() if worker is self.orchestrator:
-                worker.tier = label(event.model)
+                agent.action, agent.tier = stage_label(event.name, event.number), ""
+            case events.StepStart() if agent is self.orchestrator:
+                agent.tier = label(event.model)
             case events.StepEnd():
-                worker.usage.add(event.usage)
+                agent.usage.add(event.usage)
             case events.ToolStart():
-                worker.tools[event.call_id] = tool_label(event.name, event.arguments)
+                agent.tools[event.call_id] = tool_label(event.name, event.arguments)
             case events.ToolEnd():
-                worker.tools.pop(event.call_id, None)
-            case events.ThreadEnd() if worker is not self.orchestrator:
-                worker.usage = event.episode.usage.model_copy()
-                worker.end(event.episode.status)
+                agent.tools.pop(event.call_id, None)
+            case events.ThreadEnd() if agent is not self.orchestrator:
+                agent.usage = event.episode.usage.model_copy()
+                agent.end(event.episode.status)
             case events.Done():
                 self.stop(event.result.status)
 
     def stop(self, status: str) -> None:
-        for worker in (self.orchestrator, *self.threads.values()):
-            if worker.ended is None:
-                worker.end(status)
+        for agent in (self.orchestrator, *self.threads.values()):
+            if agent.ended is None:
+                agent.end(status)

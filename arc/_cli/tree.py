@@ -8,7 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from arc._cli.formats import cost, count, duration, status_style
-from arc._cli.progress import Progress, Worker
+from arc._cli.progress import Agent, Progress
 from arc._core.usage import Tokens
 
 _MAX_THREAD_ROWS = 16
@@ -50,12 +50,12 @@ class ThreadTree:
             yield _footnote(f"{count(len(threads), 'thread')} · {running} running · cost {total}")
 
 
-def _rank(thread: Worker) -> tuple[bool, bool, float]:
+def _rank(thread: Agent) -> tuple[bool, bool, float]:
     """Running threads matter most, then those that went wrong, then the latest."""
     return thread.ended is not None, thread.status == "completed", -(thread.ended or 0)
 
 
-def _bar(ended: list[Worker], size: int) -> Text:
+def _bar(ended: list[Agent], size: int) -> Text:
     done = sum(thread.status != "paused" for thread in ended)
     filled = _BAR_WIDTH * done // max(size, 1)
     tally = f" {done:,}/{size:,}" + (f" · {_tally(ended)}" if ended else "")
@@ -77,17 +77,17 @@ def _grid(width: int) -> Table:
     return table
 
 
-def _row(worker: Worker, name: Text, activity: str) -> list[Text]:
-    running, style = worker.ended is None, status_style(worker.status)
+def _row(agent: Agent, name: Text, activity: str) -> list[Text]:
+    running, style = agent.ended is None, status_style(agent.status)
     spinner = _SPINNER[int(monotonic() * 8) % len(_SPINNER)]
-    name.append(spinner if running else _MARKS.get(worker.status, "!"), style)
-    name.append(f" {worker.action}", "" if worker.number else "bold")
+    name.append(spinner if running else _MARKS.get(agent.status, "!"), style)
+    name.append(f" {agent.action}", "" if agent.number else "bold")
     return [
         name,
-        Text(worker.tier.removeprefix("claude-"), _TIER_STYLES.get(worker.tier, "dim")),
-        Text(activity if running else worker.status, style),
-        Text(duration(worker.elapsed), "dim"),
-        Text(_spent(worker.usage)),
+        Text(agent.tier.removeprefix("claude-"), _TIER_STYLES.get(agent.tier, "dim")),
+        Text(activity if running else agent.status, style),
+        Text(duration(agent.elapsed), "dim"),
+        Text(_spent(agent.usage)),
     ]
 
 
@@ -96,16 +96,16 @@ def _spent(usage: Tokens) -> str:
     return "-" if usage.cost_usd == 0 and not usage.requests else cost(usage.cost_usd)
 
 
-def _activity(worker: Worker) -> str:
-    tools = list(worker.tools.values())
+def _activity(agent: Agent) -> str:
+    tools = list(agent.tools.values())
     return tools[0] if tools else "thinking"
 
 
-def _orchestrator_activity(root: Worker, running: int) -> str:
+def _orchestrator_activity(root: Agent, running: int) -> str:
     return "waiting" if running else _activity(root)
 
 
-def _tally(threads: list[Worker]) -> str:
+def _tally(threads: list[Agent]) -> str:
     statuses = Counter(thread.status for thread in threads)
     return ", ".join(f"{number:,} {status}" for status, number in statuses.items())
 

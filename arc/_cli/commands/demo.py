@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from arc._cli import options
 from arc._cli.execution import ExitCode, command
-from arc._cli.output import emit, emit_json
+from arc._cli.output import emit_result
 
 
 @command
@@ -27,8 +27,5 @@ async def demo(
 
     display = Display()
     result = await run_demo(files or [], workspace.expanduser(), display.watch, display.say)
-    if as_json:
-        emit_json(result)
-    else:
-        emit(str(result.report))
+    emit_result(result, as_json, str(result.report))
     return ExitCode.of(result.first.status) or ExitCode.of(result.second.status)

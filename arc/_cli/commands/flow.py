@@ -8,6 +8,7 @@ import typer
 from arc._cli import options
 from arc._cli.execution import command
 from arc._cli.output import emit, note
+from arc._cli.task_flags import Place
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Check and draw flows.")
 
@@ -19,6 +20,7 @@ async def check(
     workspace: options.Workspace = None,
 ) -> None:
     """Validate a flow against the settings, and print it as Mermaid. Needs no key."""
-    flow = await options.open_arc(workspace=workspace).check_flow(file)
+    async with Place(workspace).idle_arc() as arc:
+        flow = await arc.check_flow(file)
     emit(flow.mermaid())
     note(f"{file} is valid.")

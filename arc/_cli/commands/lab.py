@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from arc._cli import options
 from arc._cli.execution import command
-from arc._cli.output import emit, emit_json, note
+from arc._cli.output import emit_result, note
 
 
 @command
@@ -50,10 +50,7 @@ async def lab(
     chosen = synthetic(seed) if stream == "synthetic" else from_file(stream, questions)
     with redirect_stdout(sys.stderr):  # what a policy prints is not the result
         report = await compare(chosen, policy or DEFAULT, tokens=tokens, seed=seed, index=index)
-    if as_json:
-        emit_json(report)
-    else:
-        emit(str(report))
+    emit_result(report, as_json)
     if plot:
         report.plot(plot)
         note(f"Saved {plot}")

@@ -1,11 +1,10 @@
 """Serving Arc to other agents."""
 
 from arc._cli.execution import command
-from arc._cli.task_flags import TaskFlags, with_task_flags
+from arc._cli.task_flags import TaskFlags
 
 
 @command
-@with_task_flags
 async def mcp(flags: TaskFlags) -> None:
     """Serve run, recall and remember to an MCP client, over stdio."""
     import contextlib

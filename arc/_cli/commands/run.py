@@ -8,11 +8,10 @@ from typer import Argument, Option
 from arc._cli import options
 from arc._cli.execution import ExitCode, command
 from arc._cli.prompts import whole_stdin
-from arc._cli.task_flags import TaskFlags, with_task_flags
+from arc._cli.task_flags import TaskFlags
 
 
 @command
-@with_task_flags
 async def run(
     flags: TaskFlags,
     prompt: Annotated[
@@ -59,7 +58,6 @@ async def run(
 
 
 @command
-@with_task_flags
 async def resume(
     flags: TaskFlags,
     task: Annotated[str, Argument(metavar="TASK_ID", help="As listed by `arc tasks`.")],
@@ -73,7 +71,6 @@ async def resume(
 
 
 @command
-@with_task_flags
 async def chat(flags: TaskFlags, session: options.Session = None) -> ExitCode:
     """Hold a conversation, one task for each line."""
     from arc._cli.chat import Chat

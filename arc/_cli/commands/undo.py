@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from arc._cli import options
 from arc._cli.execution import ExitCode, command
-from arc._cli.output import emit, emit_json, note
+from arc._cli.output import emit_result, note
+from arc._cli.task_flags import Place
 
 if TYPE_CHECKING:
     from arc._facade.undo import UndoReport
@@ -15,17 +16,15 @@ if TYPE_CHECKING:
 
 @command
 async def undo(
+    place: Place,
     episode_id: Annotated[str, Argument(metavar="EPISODE_ID", help="As listed by `arc show`.")],
-    workspace: options.Workspace = None,
-    store: options.Store = None,
-    scope: options.Scope = None,
-    yes: Annotated[bool, Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: options.Unasked = False,
     as_json: options.Json = False,
 ) -> ExitCode:
     """Restore the files that an episode wrote, except those changed since."""
     from arc._cli.questions import confirm, has_terminal
 
-    async with options.open_arc(workspace=workspace, store=store, scope=scope) as arc:
+    async with place.open_arc() as arc:
         if has_terminal() and not yes:
             plan = await arc.undo(episode_id, dry_run=True)
             question = "\n".join([f"Undo {episode_id}?", *_lines(plan)])
@@ -33,10 +32,7 @@ async def undo(
                 note("Nothing was undone.")
                 return ExitCode.FAILED
         report = await arc.undo(episode_id)
-        if as_json:
-            emit_json(report)
-        else:
-            emit("\n".join(_lines(report)) or "The episode changed no files.")
+        emit_result(report, as_json, "\n".join(_lines(report)) or "The episode changed no files.")
     return ExitCode.FAILED if report.refused else ExitCode.COMPLETED
 
 

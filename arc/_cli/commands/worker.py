@@ -7,6 +7,7 @@ from typer import Option
 from arc._cli import options
 from arc._cli.execution import command
 from arc._cli.output import note
+from arc._cli.task_flags import Place
 
 _REPEAT_SECONDS = 1.0  # launchers such as `uv run` can deliver one signal twice
 
@@ -30,9 +31,7 @@ async def worker(
     import signal
 
     permissions = "allow" if yes else None
-    arc = options.open_arc(
-        workspace=workspace, store=store, sandbox=sandbox, permissions=permissions
-    )
+    arc = Place(workspace, store).open_arc(sandbox=sandbox, permissions=permissions)
     logging.getLogger("docket").setLevel(logging.CRITICAL)  # Arc reports outages in a line
     loop, stopped_at = asyncio.get_running_loop(), None
 
