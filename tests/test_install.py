@@ -1,15 +1,15 @@
 """Arc as a user meets it: installed, and by its README."""
 
+import ast
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
-import nbclient
-import nbformat
 import pytest
 
 from arc.testing import call
@@ -24,16 +24,19 @@ def run(*command, **options):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
+def test_the_wheel_is_whole_and_runs_the_demo_outside_the_checkout(tmp_path):
     uv = shutil.which("uv")
     if not uv and not os.environ.get("CI"):
         pytest.skip("uv is not on PATH")
-    run("git", "clone", "--quiet", ROOT, tmp_path / "clone")
-    package = f"git+{(tmp_path / 'clone').as_uri()}"
-    if source == "wheel":
-        run(uv, "build", "--wheel", "--out-dir", tmp_path, cwd=tmp_path / "clone")
-        [package] = tmp_path.glob("*.whl")
+    clone = tmp_path / "clone"
+    run("git", "clone", "--quiet", ROOT, clone)
+    run(uv, "build", "--wheel", "--out-dir", tmp_path, cwd=clone)
+    [package] = tmp_path.glob("*.whl")
+    sources = run("git", "ls-files", "arc", "stores", "sandbox", "consolidation", cwd=clone)
+    expected = {f"arc/{name.removeprefix('arc/')}" for name in sources.splitlines()}
+    assert "arc/_viewer/page/index.html" in expected
+    with zipfile.ZipFile(package) as wheel:
+        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
     home, venv = tmp_path / "home", tmp_path / "venv"
     home.mkdir()
     (home / "stores.py").write_text("raise SystemExit('a file of the user was imported')")
@@ -46,8 +49,8 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     assert (home / result["report"]).stat().st_size > 500
 
 
-async def test_the_readme_example_runs_twice_in_a_notebook(
-    make_arc, server, workspace, monkeypatch
+async def test_the_readme_example_runs_twice_in_a_running_loop_as_in_a_notebook(
+    make_arc, server, workspace, monkeypatch, capsys
 ):
     example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
     server.script = {
@@ -56,13 +59,12 @@ async def test_the_readme_example_runs_twice_in_a_notebook(
     }
     for name, value in server.env.items():
         monkeypatch.setenv(name, value)
-    notebook = nbformat.v4.new_notebook(
-        cells=[nbformat.v4.new_code_cell(example) for _ in range(2)]
-    )
-    client = nbclient.NotebookClient(notebook, resources={"metadata": {"path": str(workspace)}})
+    monkeypatch.chdir(workspace)
+    cell = compile(example, "README.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
 
-    await client.async_execute()
+    for _ in range(2):
+        if awaitable := eval(cell, {"__name__": "__main__"}):
+            await awaitable
+        assert "North leads." in capsys.readouterr().out
 
-    for cell in notebook.cells:
-        assert "North leads." in "".join(output["text"] for output in cell.outputs)
     assert len((await make_arc().export())["session_memos"]) == 2

@@ -19,6 +19,9 @@ def environment(server, workspace, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     for name, value in {**server.env, "TERM": "xterm"}.items():
         monkeypatch.setenv(name, value)
+    # `Terminal` never says where its cursor is. The prompt would stop to warn of that after two
+    # seconds, and lose a Ctrl-D typed meanwhile.
+    monkeypatch.setenv("PROMPT_TOOLKIT_NO_CPR", "1")
     monkeypatch.chdir(workspace)
 
 
@@ -28,6 +31,13 @@ def cli(environment):
     return lambda *args, stdin=None: CliRunner().invoke(app, args, stdin, catch_exceptions=False)
 
 
+class Process(subprocess.Popen):
+    def wait_until(self, condition):
+        while not condition():
+            assert self.poll() is None, self.communicate()
+            time.sleep(0.02)
+
+
 @pytest.fixture
 def spawn(environment):
     """Start a command as a process, on pipes unless told otherwise."""
@@ -35,7 +45,7 @@ def spawn(environment):
 
     def start(*args, **streams):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        started.append(subprocess.Popen([*ARC, *args], text=True, **{**pipes, **streams}))
+        started.append(Process([*ARC, *args], text=True, **{**pipes, **streams}))
         return started[-1]
 
     yield start

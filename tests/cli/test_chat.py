@@ -1,5 +1,4 @@
 import signal
-import time
 
 from arc.testing import Fault, call
 
@@ -29,21 +28,34 @@ def test_piped_lines_stop_at_a_typo_or_a_pause(cli, server):
     assert (cli("chat", stdin="Go\nGo on\n").exit_code, len(server.requests)) == (3, 1)
 
 
-def test_ctrl_c_stops_a_turn_and_the_chat_goes_on(spawn, server, terminal):
-    server.script = {"Wait": [Fault.stall()], "Hello": ["Hi."]}
+def test_on_a_terminal_ctrl_c_stops_a_turn_and_the_next_asks_before_each_command(
+    spawn, server, terminal, workspace
+):
+    commands = ["touch refused", f"echo {'x' * 500}\ntouch allowed", "touch unasked"]
+    server.script = {
+        "Wait": [Fault.stall()],
+        "Hello": [call("Thread", action="shell"), "Hi."],
+        "shell": [*(call("Bash", command=command) for command in commands), "ok"],
+    }
     process = spawn("chat", stdin=terminal.device, stderr=terminal.device)
     terminal.expect("arc>")
     terminal.type("Wait\r")
-    while not server.requests:
-        assert process.poll() is None
-        time.sleep(0.02)
+    process.wait_until(lambda: server.requests)
     process.send_signal(signal.SIGINT)
     terminal.expect("Interrupted")
+
     terminal.expect("arc>")
     terminal.type("ello\x01H\r")  # Ctrl-A goes to the start of the line
-    terminal.expect("completed")
+    terminal.expect("| touch refused")
+    terminal.type("maybe\nn\n")
+    terminal.expect(f"| echo {'x' * 500}\r\n  | touch allowed")
+    terminal.type("a\n")
+    terminal.expect("completed: 1 episode")
     terminal.expect("arc>")
     terminal.type("\x04")
     terminal.expect("Return to this chat")
+
     assert (process.communicate()[0], process.returncode) == ("Hi.\n", 0)
+    ran = [name for name in ("refused", "allowed", "unasked") if (workspace / name).exists()]
+    assert ran == ["allowed", "unasked"]
     assert server.rejected == []

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from arc import Arc
 from arc.testing import Fault, call
 
 HOSTILE = "[/bold] :smile: \x1b[2J\x9b\u202egnp"
@@ -171,3 +172,10 @@ def test_the_demo_needs_no_key_and_leaves_the_users_store_alone(cli, workspace, 
     assert (result.exit_code, demo["scripted"]) == (0, True)
     assert Path(demo["report"]).resolve().is_relative_to(workspace.resolve() / "arc-demo")
     assert not (workspace / ".arc").exists()
+
+
+def test_checking_a_flow_closes_what_it_opened(cli, workspace, monkeypatch):
+    closed, close = [], Arc.close
+    monkeypatch.setattr(Arc, "close", lambda arc: closed.append(arc) or close(arc))
+    (workspace / "flow.toml").write_text('[stages.one]\nthread = "Work."')
+    assert (cli("flow", "check", "flow.toml").exit_code, len(closed)) == (0, 1)

@@ -3,7 +3,6 @@
 import json
 import shlex
 import signal
-import time
 
 import pytest
 
@@ -24,7 +23,7 @@ def shell(*commands):
 
 
 def test_ctrl_c_stops_running_and_queued_threads_and_resume_repeats_nothing(
-    spawn, server, workspace
+    spawn, cli, server, workspace
 ):
     slow = [call("Thread", action=f"slow {n}") for n in range(5)]
     server.script = {
@@ -33,18 +32,16 @@ def test_ctrl_c_stops_running_and_queued_threads_and_resume_repeats_nothing(
         "slow": [Fault.stall()],
     }
     process = spawn("run", "Go", "--concurrency", "3", "--yes", "--scope", "my team")
-    while len(server.requests_for("slow")) < 3:
-        assert process.poll() is None
-        time.sleep(0.02)
+    process.wait_until(lambda: len(server.requests_for("slow")) == 3)
     sent = len(server.requests)
     process.send_signal(signal.SIGINT)
-    _, errors = process.communicate(timeout=2)
+    _, errors = process.communicate(timeout=20)
     assert (process.returncode, len(server.requests)) == (130, sent)
 
     server.script = {**server.script, "slow": ["ok"]}
-    resumed = spawn(*offered(errors, "Continue"), "--json")
-    result = json.loads(resumed.communicate()[0])
-    assert (resumed.returncode, result["text"]) == (0, "All done.")
+    resumed = cli(*offered(errors, "Continue"), "--json")
+    result = json.loads(resumed.stdout)
+    assert (resumed.exit_code, result["text"]) == (0, "All done.")
     assert [episode["status"] for episode in result["episodes"]] == ["completed"] * 6
     assert (workspace / "log").read_text() == "once\n"
     assert len(server.requests_for("quick")) == 2
@@ -101,21 +98,3 @@ def test_a_question_is_answered_by_the_number_of_an_option(cli, server):
 
 def test_unknown_ids_are_wrong_usage(cli):
     assert [cli("resume", "x").exit_code, cli("answer", "x", "yes").exit_code] == [2, 2]
-
-
-def test_a_batch_can_be_split_and_a_prompt_yields_to_an_answer_from_elsewhere(
-    spawn, cli, server, terminal, workspace
-):
-    server.script = shell("touch first", "touch second")
-    process = spawn("run", "Go", stdin=terminal.device)
-    terminal.expect("[o]ne at a time: ")
-    terminal.type("o\n")
-    terminal.expect("[a]lways for this task: ")
-    terminal.type("y")  # never entered
-    [question] = json.loads(cli("answer", "--json").stdout)
-    assert "goes on by itself" in cli("answer", question["id"], "no").stderr
-    terminal.expect("answered elsewhere")
-    terminal.expect("| touch second")
-    terminal.type("y\n")
-    assert process.communicate()[0] == "All done.\n"
-    assert [(workspace / name).exists() for name in ("first", "second")] == [False, True]

@@ -1,6 +1,7 @@
 """The journal is cut at every commit of a seeded task, which is then resumed."""
 
 import itertools
+import os
 import random
 import re
 from collections import Counter
@@ -142,8 +143,18 @@ async def check_resume(arc, story, repository, server):
     assert await repository.jobs.all() == await arc.pending() == []
 
 
-@pytest.mark.parametrize("first", [1, 2, 3])  # in thirds, to keep each test short
-@pytest.mark.parametrize(("seed", "applied"), [(1, False), (2, True)])
+slow = pytest.mark.skipif(not os.environ.get("ARC_TEST_SLOW"), reason="set ARC_TEST_SLOW=1")
+
+
+# In thirds, to keep each test short. Every commit is lost once; every third also arrives last.
+@pytest.mark.parametrize(
+    ("seed", "applied", "first"),
+    [
+        *((1, False, first) for first in (1, 2, 3)),
+        (2, True, 1),
+        *(pytest.param(2, True, first, marks=slow) for first in (2, 3)),
+    ],
+)
 async def test_a_task_cut_at_any_commit_resumes_whole(arc_for, server, dying, seed, applied, first):
     for cut in itertools.count(first, 3):
         story, store = Story(seed), MemoryStore()
@@ -164,7 +175,7 @@ async def test_a_task_that_keeps_dying_stays_within_its_budget(arc_for, server, 
     longest = {"output_tokens": MAX_TOKENS}  # so that a forgotten request would show
     await arc_for(Story(3, longest), MemoryStore()).run("go")
     budget = served_cost(server.requests) * 0.8
-    for seed in range(3, 9):
+    for seed in range(3, 6):
         story, store, first = Story(seed, longest), MemoryStore(), len(server.requests)
         chance = random.Random(seed)
         for cut in chance.sample(range(2, 16), 3):

@@ -133,3 +133,21 @@ async def test_an_interrupted_second_call_is_answered_beside_the_first(make_arc,
     assert "interrupted" in second
     assert "may have partly run" in second
     assert third.startswith("Not run")
+
+
+async def test_a_crash_just_after_a_write_loses_no_original(
+    make_arc, dying, workspace, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # where such a store's copies go
+    (workspace / "a").write_text("original")
+    script = {"go": ONE_THREAD, "work": [call("Write", path="a", content="new"), "ok"]}
+    store = MemoryStore()
+    doomed = dying(store, writing(b'"type":"tool_result"'))
+    await doomed.run(make_arc(script, store=doomed), "go", task_id="t")
+    assert doomed.died.is_set() and (workspace / "a").read_text() == "new"
+
+    arc = make_arc(store=dying(store, lambda *_: False))
+    [episode] = (await arc.resume("t")).episodes
+
+    assert (await arc.undo(episode.id)).restored == ["a"]
+    assert (workspace / "a").read_text() == "original"

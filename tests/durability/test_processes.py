@@ -58,6 +58,10 @@ async def test_a_call_cut_by_a_real_kill_is_not_repeated(make_arc, server, works
     assert "outcome is unknown" in resumed.errors[0]
     blocks = resumed.messages[1]["content"]  # whose signatures the server has checked
     assert [block["type"] for block in blocks] == ["thinking", "redacted_thinking", "tool_use"]
+    await arc.memory.consolidate()
+    memos = (await arc.export())["session_memos"]
+    cited = [episode_id for memo in memos for episode_id in memo["source_episode_ids"]]
+    assert sorted(cited) == sorted(episode.id for episode in result.episodes)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has prlimit")

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from arc._core.errors import ConfigError
+from arc import ConfigError
 from arc.testing import Reply, call
 
 KEY = "sk-ant-api03-" + "Zx9Qw7Lm2Kp4" * 4
@@ -103,3 +103,16 @@ async def test_an_imported_traces_ttl_starts_at_its_tasks_end(source, make_arc, 
     await copy.import_(data)
     await copy.memory.consolidate()
     assert bool(await copy.trace(data["traces"][0]["episode_id"])) == is_kept
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ({"format_version": 2, "records": []}, "Upgrade Arc"),
+        ({"format_version": 2, "scopes": {}}, "Upgrade Arc"),
+        ({"scopes": {"": {"episodes": []}}}, "scope's name"),
+    ],
+)
+async def test_a_newer_export_of_any_shape_or_an_unusable_scope_is_refused(make_arc, data, cause):
+    with pytest.raises(ConfigError, match=cause):
+        await make_arc().import_(data)

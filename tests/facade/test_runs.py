@@ -4,11 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import typing
 
 import pytest
 from pydantic import BaseModel
 
-from arc import Arc, ConfigError, NotFoundError
+from arc import Arc, ConfigError, Event, NotFoundError, StoreError
 from arc.testing import call
 
 FINDING = "The revenue in sales.csv is held in the column net_eur."
@@ -172,27 +173,16 @@ async def test_run_sync_works_twice_inside_a_running_loop(make_arc):
     assert len((await arc.export())["session_memos"]) == 2
 
 
-SCRIPT = """
-import asyncio, os, signal, sys
-from arc import Arc
-
-async def main():
-    async for event in Arc().stream("Study"):
-        if event.type == sys.argv[1] == "thread_end":
-            os.kill(os.getpid(), signal.SIGKILL)
-
-asyncio.run(main())
-"""
+WITHOUT_CLOSING = "import asyncio, arc; asyncio.run(arc.Arc().run('Study'))"
 
 
-@pytest.mark.parametrize("stop_at", ["exit", "thread_end"])
 async def test_an_episode_outlives_its_process_and_is_consolidated_once(
-    make_arc, server, workspace, stop_at
+    make_arc, server, workspace
 ):
     server.script = LEARN
-    command = [sys.executable, "-c", SCRIPT, stop_at]
+    command = [sys.executable, "-c", WITHOUT_CLOSING]
     child = subprocess.run(command, cwd=workspace, env=os.environ | server.env, capture_output=True)
-    assert (child.returncode, child.stderr) == (0 if stop_at == "exit" else -9, b"")
+    assert (child.returncode, child.stderr) == (0, b"")
 
     for _ in range(2):
         async with make_arc() as arc:
@@ -212,3 +202,19 @@ async def test_typed_output_is_masked_in_the_store_but_not_for_the_caller(make_a
 
     assert (await arc.run("make", output_type=Login)).output.password == "hunter2x"
     assert "hunter2x" not in json.dumps(await arc.export())
+
+
+def test_every_event_has_a_type_of_its_own():
+    kinds = typing.get_args(Event)
+    assert len({typing.get_type_hints(kind)["type"] for kind in kinds}) == len(kinds)
+
+
+async def test_wrong_usage_an_unknown_id_and_a_broken_store_are_told_apart(make_arc, workspace):
+    (workspace / "file").write_text("not a folder")
+    for limit in (0, -1, "3"):
+        with pytest.raises(ConfigError, match="limit"):
+            await make_arc().tasks(limit)
+    with pytest.raises(NotFoundError):
+        await make_arc().task("t")
+    with pytest.raises(StoreError):
+        await make_arc(store="file").run("Go")

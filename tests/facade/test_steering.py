@@ -235,21 +235,23 @@ async def test_a_message_ends_a_wait_and_a_background_thread_survives_a_resume(m
 
 async def test_a_runaway_stops_at_a_named_limit_with_its_finished_work(make_arc):
     runaway = {"go": [threads(*["quick"] * 5)], "quick": ["ok"]}
+    idle = {"go": [lambda request: call("Recall", query=f"idea {request.step}")]}
 
-    by_default = await make_arc(runaway).run("go")
+    by_default = await make_arc(idle).run("go")
+    by_turns = await make_arc(runaway, max_turns=2).run("go")
     by_threads = await make_arc(max_threads=7).run("go")
 
-    assert (by_default.reason, len(by_default.episodes)) == ("max_turns", 250)
+    assert (by_default.reason, by_default.usage.requests) == ("max_turns", 50)
+    assert (by_turns.reason, len(by_turns.episodes)) == ("max_turns", 10)
     assert (by_threads.reason, len(by_threads.episodes)) == ("max_threads", 7)
     assert "7 threads (max_threads)" in by_threads.error
 
 
 async def test_a_deadline_pauses_the_task(make_arc):
-    steps = {"go": [threads("work"), "done"], "work": [(Fault.stall(), "ok")]}
-    await make_arc({"warm": ["up"]}).run("warm")
+    steps = {"go": [threads("work"), "done"], "work": [Fault.stall()]}
 
-    paused = await make_arc(steps, deadline=2).run("go")
-    result = await make_arc().resume(paused.task_id)
+    paused = await make_arc(steps, deadline=0.3).run("go")
+    result = await make_arc(steps | {"work": ["ok"]}).resume(paused.task_id)
 
     assert (paused.reason, paused.episodes, result.text) == ("deadline", [], "done")
 

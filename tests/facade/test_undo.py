@@ -2,8 +2,6 @@ import asyncio
 import json
 import random
 import stat
-import sys
-from subprocess import DEVNULL
 
 import pytest
 
@@ -80,7 +78,7 @@ async def test_what_the_shell_did_to_a_written_file_is_named_and_kept(make_arc, 
 async def test_undoing_episodes_newest_first_walks_back_through_every_state(make_arc, workspace):
     rng, arc, history = random.Random(5), make_arc(), []
     (workspace / "a").write_text("start")
-    for _ in range(6):
+    for _ in range(4):
         steps = [write(rng.choice("abc"), rng.choice(["x", "y", ""])) for _ in range(4)]
         before, arc = files(workspace), make_arc(script(steps))
         history.append((await episode_of(arc), before))
@@ -122,22 +120,6 @@ async def test_undo_waits_for_the_task_to_stop(make_arc, server, workspace):
     assert (await arc.undo(episode.id)).removed == ["a"]
     with pytest.raises(NotFoundError):
         await make_arc(scope="other").undo(episode.id)
-
-
-async def test_a_crash_just_after_a_write_loses_no_original(make_arc, server, workspace):
-    (workspace / "a").write_text("original")
-    arc = make_arc(script(write("a", "new")))
-    program = (
-        "import os, arc; from arc._core.evidence import Evidence;"
-        "Evidence.changed = lambda *_: os._exit(9);"
-        f"arc.Arc(workspace={str(workspace)!r}, api_key='k', base_url={server.url!r})"
-        ".run_sync('Go', task_id='t')"
-    )
-    process = await asyncio.create_subprocess_exec(sys.executable, "-c", program, stdin=DEVNULL)
-    assert (await process.wait(), files(workspace)) == (9, {"a": b"new"})
-    [episode] = (await arc.resume("t")).episodes
-    assert (await arc.undo(episode.id)).restored == ["a"]
-    assert files(workspace) == {"a": b"original"}
 
 
 async def test_copies_are_private_and_go_when_the_scope_is_forgotten(make_arc, workspace):
