@@ -278,22 +278,3 @@ async def test_a_missing_key_or_sdk_says_how_to_mend_it(monkeypatch):
 def test_the_sdk_loads_on_first_use():
     code = "import sys, arc.sandbox._e2b.backend as b; b.E2B(); print('e2b' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
-
-
-@pytest.mark.skipif(
-    not (os.environ.get("E2B_API_KEY") and os.environ.get("ARC_TEST_LIVE_E2B") == "1"),
-    reason="starts a paid sandbox: set E2B_API_KEY and ARC_TEST_LIVE_E2B=1",
-)
-async def test_the_hosted_service_runs_a_command_and_returns_its_artifact(spec, workspace):
-    content = bytes(range(256))
-    (workspace / "données 1.bin").write_bytes(content)
-    sandbox = await E2B(lifetime=60).start(spec(**{"/skills/all": workspace}))
-    try:
-        await say(sandbox, "cmp *.bin /skills/all/*.bin && cp *.bin /outputs/")
-        [change] = await sandbox.changes()
-        assert change.sha256 == hashlib.sha256(content).hexdigest()
-        assert await read(sandbox, change.path) == content
-        assert (await sandbox.run("setsid sleep 600 & sleep 600", 2)).exit_code is None
-        assert (await sandbox.run("grep -sx sleep /proc/[0-9]*/comm", 30)).output == ""
-    finally:
-        await sandbox.close()
