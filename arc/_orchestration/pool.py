@@ -161,20 +161,20 @@ class ThreadPool:
     async def _run_in_turn(self, assignment: Assignment, siblings: Siblings) -> Episode:
         running, batch_id = self._running, assignment.batch_id
         patience = running.services.settings.thread_timeout / 4
-        warmed = await siblings.take_place(
-            (assignment.model, assignment.local), bool(batch_id), patience
-        )
+        place = siblings.take_place((assignment.model, assignment.local), bool(batch_id), patience)
         try:
             async with self._slots:
                 running.control.check()
                 size = self._batch_sizes.get(batch_id, 0)
                 if running.elsewhere:
                     listing = await siblings.listing()
-                    return await running.elsewhere.run(assignment.id, listing, size, warmed)
+                    await place.wait()
+                    running.control.check()
+                    return await running.elsewhere.run(assignment.id, listing, size, place.warmed)
                 parents = await self.stored(assignment.context_episode_ids)
-                return await Thread(running, assignment, parents, siblings, warmed, size).run()
+                return await Thread(running, assignment, parents, siblings, place, size).run()
         finally:
-            warmed.set()
+            place.warmed.set()
 
     async def _cancelled(self, assignment: Assignment, why: str) -> Episode:
         """A thread that had got as far as its ending keeps it."""

@@ -25,17 +25,21 @@ class Siblings:
             self._listing = asyncio.create_task(listing)
         return await asyncio.shield(self._listing)
 
-    async def take_place(self, prefix: object, in_batch: bool, patience: float) -> asyncio.Event:
-        """The first with a prefix goes ahead, and sets the event once its reply has begun.
+    def take_place(self, prefix: object, in_batch: bool, patience: float) -> "Place":
+        """The first with a prefix goes ahead, as the cache can be read once its reply has begun."""
+        follows = prefix in self._warmed and (in_batch or self.count >= _WORTH_WARMING)
+        warmed = self._warmed.setdefault(prefix, asyncio.Event())
+        return Place(warmed, min(patience, _MAX_WAIT_SECONDS) if follows else 0)
 
-        Only then can the cache be read, so the others wait for that, unless it is slow to come.
-        """
-        warmed = self._warmed.get(prefix)
-        if warmed is None:
-            return self._warmed.setdefault(prefix, asyncio.Event())
-        if not warmed.is_set() and (in_batch or self.count >= _WORTH_WARMING):
+
+@dataclass(frozen=True)
+class Place:
+    warmed: asyncio.Event  # set when the first reply to this prefix begins
+    patience: float = 0  # seconds
+
+    async def wait(self) -> None:
+        if self.patience and not self.warmed.is_set():
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(patience, _MAX_WAIT_SECONDS)):
-                    await warmed.wait()
-            warmed.set()
-        return warmed
+                async with asyncio.timeout(self.patience):
+                    await self.warmed.wait()
+            self.warmed.set()

@@ -19,7 +19,7 @@ from arc._loop.turn import take_turn
 from arc._orchestration import briefing
 from arc._orchestration.episode import leave_episode
 from arc._orchestration.running import RunningTask
-from arc._orchestration.siblings import Siblings
+from arc._orchestration.siblings import Place, Siblings
 from arc._orchestration.typed_answers import accepted, answer_format, model_of_schema, schema_key
 from arc._skills.library import instructions
 from arc._tools.context import ThreadContext
@@ -36,7 +36,7 @@ class Thread:
     assignment: Assignment
     context_episodes: Sequence[Episode]
     siblings: Siblings
-    warmed: asyncio.Event  # set when its first reply begins
+    place: Place
     batch_size: int
 
     async def run(self) -> Episode:
@@ -112,9 +112,11 @@ class Thread:
             ),
             last_call=_LAST_CALL,
         )
-        agent.on_reply_begin = self.warmed.set
+        agent.on_reply_begin = self.place.warmed.set
         if self.running.instructions:
             agent.before_step = self.running.instructions.add_nested
+        with clock.paused():
+            await self.place.wait()  # last, so that siblings get ready while the first one asks
         await take_turn(agent)
 
     def _narrowed(self, tools: list[Tool]) -> list[Tool]:

@@ -16,6 +16,7 @@ from arc._loop.journal import Conversation, Journal
 from arc._orchestration.pool import stored_episodes
 from arc._orchestration.running import RunningTask
 from arc._orchestration.services import Services
+from arc._orchestration.siblings import Place
 from arc._orchestration.thread import Thread
 from arc._workers.board import Board, TaskBoard, thread_lease
 from arc._workers.crew import share_tool_slots
@@ -196,9 +197,8 @@ class Visit:
         )
         siblings = OwnersSiblings(services.workspace, brief.batch_size)
         siblings.text = brief.listing
-        await Thread(
-            running, assignment, parents, siblings, RelayedWarmth(line), brief.batch_size
-        ).run()
+        place = Place(RelayedWarmth(line))
+        await Thread(running, assignment, parents, siblings, place, brief.batch_size).run()
 
     def _gate(self, tenure: Tenure) -> None:
         """Before each request and tool call. After a stall the clock knows before Redis can say."""
