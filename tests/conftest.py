@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import time
 
@@ -29,7 +30,11 @@ def _no_settings_from_the_environment(monkeypatch):
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
+    # Each SDK client would parse a whole file of certificates. A folder is read only on use.
+    if folder := ssl.get_default_verify_paths().capath:
+        monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+        monkeypatch.setenv("SSL_CERT_DIR", folder)
     with ScriptedServer() as scripted:
         yield scripted
 
@@ -101,7 +106,7 @@ def workspace(tmp_path):
 
 @pytest.fixture
 def _redis_outlives_the_arcs(request):
-    """Whatever the order of a test's arguments. Closing waits 30 s for a Redis that has gone."""
+    """Whatever the order of a test's arguments. Closing an Arc needs its Redis."""
     if "start_redis" in request.fixturenames:
         request.getfixturevalue("start_redis")
 

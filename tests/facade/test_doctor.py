@@ -1,5 +1,14 @@
+import pytest
+
 from arc import Arc
 from arc.sandbox import Leak
+
+
+@pytest.fixture(autouse=True)
+def _no_sandboxes_of_this_machine(tmp_path, monkeypatch):
+    """The doctor lists the leaks of every backend, and these tests would remove them."""
+    monkeypatch.setattr("arc.sandbox._bubblewrap.backend.default_home", lambda: tmp_path / "boxes")
+    monkeypatch.delenv("E2B_API_KEY", raising=False)
 
 
 class Leaky:
