@@ -57,14 +57,13 @@ class Listing:
 class WorkspaceView:
     """Every method may touch the disk, so call it from a worker thread.
 
-    A backend gets one as `SandboxSpec.view`. Public: `root`, `output_dir`, `files` and
-    `host_path`. The rest serves Arc's own backends and may change.
+    A backend gets one as `SandboxSpec.view`.
     """
 
     def __init__(self, workspace: Workspace) -> None:
         self.root = workspace.root
         self.output_dir = workspace.output_dir
-        self.store_folder = workspace.store_folder
+        self._store_folder = workspace.store_folder
         self._in_store = workspace.in_store
         self._listings: dict[str, tuple[Stamp, Listing]] = {}
 
@@ -74,7 +73,7 @@ class WorkspaceView:
         A link counts as its target if that is a visible file. Links to folders are not walked.
         """
         for top, prefix in ((self.root, ""), (self.output_dir, f"{OUTPUTS}/")):
-            for inside, folder, listing in self.walk(top, prefix):
+            for inside, folder, listing in self._walk(top, prefix):
                 base = Path(folder)
                 for name in (*listing.files, *listing.links):
                     if inside + name == OUTPUTS:
@@ -101,7 +100,7 @@ class WorkspaceView:
             return real
         return None
 
-    def walk(self, top: Path, prefix: str) -> Iterator[tuple[str, str, Listing]]:
+    def _walk(self, top: Path, prefix: str) -> Iterator[tuple[str, str, Listing]]:
         """Each visible folder from `top`, which the project shows at `prefix`, shallowest first."""
         pending = [(prefix, str(top), self._scan(str(top)))]
         for inside, folder, own in pending:

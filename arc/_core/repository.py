@@ -142,7 +142,7 @@ class Repository:
 
     async def usage(self, task_id: str) -> Usage:
         entries = await self.store.read(self.scope, bill_log(task_id), 0)
-        return Usage.of(await _each(Charge.model_validate_json, entries))
+        return Usage._of(await _each(Charge.model_validate_json, entries))
 
     async def trace(self, episode_id: str) -> EpisodeTrace | None:
         """A view of the thread's journal, as the model saw it. Mask it before showing it."""

@@ -112,14 +112,14 @@ class Usage(Tokens):
     by_thread: dict[str, Tokens] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, charges: Iterable[Charge]) -> "Usage":
+    def _of(cls, charges: Iterable[Charge]) -> "Usage":
         usage = cls()
         latest = {charge.reservation or place: charge for place, charge in enumerate(charges)}
         for charge in latest.values():
-            usage.charge(charge)
+            usage._charge(charge)
         return usage
 
-    def charge(self, charge: Charge) -> None:
+    def _charge(self, charge: Charge) -> None:
         if charge.reservation and not charge.tokens.requests:  # released unused
             return
         self.add(charge.tokens)

@@ -63,7 +63,7 @@ async def _store(parts: Parts) -> Check:
     try:
         async with holding(repository.store, repository.scope, "doctor"):
             failed = [job for job in await repository.jobs.all() if job.error]
-        warnings = await parts.store.risks() if isinstance(parts.store, RedisStore) else []
+        warnings = await parts.store._risks() if isinstance(parts.store, RedisStore) else []
     except ArcError as error:
         return Check(name="store", status="failed", detail=str(error))
     if failed:

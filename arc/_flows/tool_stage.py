@@ -64,8 +64,8 @@ async def run_tool(step: Step) -> Outcome:
 async def _call(step: Step) -> Entry:
     running, stage, toolset = step.running, step.stage, step.running.services.toolset
     assert stage.tool is not None
-    context = running.context(running.main, local=stage.local, inherited=step.files)
-    context.evidence = Evidence()  # like a new thread, it has seen no file and had no sandbox
+    context = running.context(running.main, _local=stage.local, _inherited=step.files)
+    context._evidence = Evidence()  # like a new thread, it has seen no file and had no sandbox
     channel = running.channel(None, Clock(None))
     try:
         groups = await _groups(step, context)

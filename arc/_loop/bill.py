@@ -64,7 +64,7 @@ class Bill:
 
     def enter(self, charge: Charge) -> None:
         self._held.pop(charge.reservation, None)
-        self.usage.charge(charge)
+        self.usage._charge(charge)
         self._log(charge)
         self._change.set()
 

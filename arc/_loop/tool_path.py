@@ -164,7 +164,7 @@ class ToolPath:
             return NO_OUTPUT
         masked = self.masker.mask(well_formed(text))
         name = derived_id("out", self.thread.episode_id or "", call_id)
-        return self.overflow.cap(self.thread.task_key, name, masked, self.max_output)
+        return self.overflow.cap(self.thread._task_key, name, masked, self.max_output)
 
     def _record_evidence_so_far(self, context: ToolContext) -> None:
         if evidence := context.evidence.observed():

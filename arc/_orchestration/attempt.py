@@ -135,7 +135,7 @@ class Attempt:
             expiry = now().timestamp() + ttl
             running.journal.stage(*(ExpireLog(thread_log(e), expiry) for e in self._pool.ended))
         await asyncio.to_thread(
-            services.overflow.discard, running.context(running.session).task_key
+            services.overflow.discard, running.context(running.session)._task_key
         )
 
     def _update(self, **changes: Any) -> None:

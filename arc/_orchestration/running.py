@@ -132,8 +132,8 @@ class RunningTask:
             workspace=self.services.settings.workspace,
             caller=self.caller,
             metadata=copy.deepcopy(self.task.metadata),
-            evidence=conversation.transcript.turn.evidence,
-            meter=self.bill.meter(details.get("episode_id") or "orchestrator"),
+            _evidence=conversation.transcript.turn.evidence,
+            _meter=self.bill.meter(details.get("episode_id") or "orchestrator"),
             **details,
         )
 
@@ -190,7 +190,7 @@ class RunningTask:
     ) -> Agent:
         services, settings = self.services, self.services.settings
         waiting = partial(self._waiting_to_ask, channel.clock)
-        meter = context.meter = self.bill.meter(context.episode_id or "orchestrator", waiting)
+        meter = context._meter = self.bill.meter(context.episode_id or "orchestrator", waiting)
         compact_at = settings.compact_at or services.models.context_limit(model) * 4 // 5
         tool_path = self.tool_path(conversation, context, channel, tools)
         return Agent(

@@ -65,11 +65,11 @@ class Thread:
             episode_id=self.assignment.id,
             action=self.assignment.action,
             context_episodes=self.context_episodes,
-            skills=self.running.services.skills.for_thread(
+            _skills=self.running.services.skills.for_thread(
                 self.assignment.action, self.assignment.skill
             ),
-            local=self.assignment.local,
-            inherited=self.assignment.inherited,
+            _local=self.assignment.local,
+            _inherited=self.assignment.inherited,
         )
         clock = Clock(self.running.services.settings.thread_timeout)
         try:
@@ -132,7 +132,7 @@ class Thread:
         self, conversation: Conversation, context: ThreadContext, groups: dict[str, str]
     ) -> None:
         skills = [
-            await asyncio.to_thread(instructions, s, context.sandboxed) for s in context.skills
+            await asyncio.to_thread(instructions, s, context._sandboxed) for s in context._skills
         ]
         services = self.running.services
         notes = await services.memory.thread_notes(
@@ -162,8 +162,8 @@ class Thread:
             text_block(self.assignment.action),
         ]
         setting = {
-            "sandbox": self.running.services.sandbox if context.sandboxed else None,
-            "skills": [skill.name for skill in context.skills],
+            "sandbox": self.running.services.sandbox if context._sandboxed else None,
+            "skills": [skill.name for skill in context._skills],
             "tool_groups": groups,
         }
         conversation.record(

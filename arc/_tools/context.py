@@ -26,12 +26,7 @@ class Skill:
 
 @dataclass
 class ThreadContext:
-    """One thread, or the orchestrator, whose `episode_id` is None. Only Arc makes one.
-
-    Public: `task_id`, `session_id`, `scope`, `workspace`, `caller`, `metadata`, `episode_id`,
-    `action` and `context_episodes`, and for a provider `environment` and `cleanups`. The rest
-    serves Arc's own packages and may change.
-    """
+    """One thread, or the orchestrator, whose `episode_id` is None. Only Arc makes one."""
 
     task_id: str
     session_id: str
@@ -42,18 +37,20 @@ class ThreadContext:
     episode_id: str | None = None
     action: str = ""
     context_episodes: Sequence[Episode] = ()
-    inherited: dict[str, str] = field(default_factory=dict)  # a flow's earlier files, with hashes
-    evidence: Evidence = field(default_factory=Evidence)  # of all its finished calls
     environment: list[str] = field(default_factory=list)  # lines for its first message
     # Run however the thread stops. What they return is added to its evidence.
     cleanups: list[Callable[[], Awaitable[Evidence | None]]] = field(default_factory=list)
-    skills: Sequence[Skill] = ()
-    local: bool = False  # the orchestrator asked for the host, although a sandbox is set
-    sandboxed: bool = False  # set by the provider
-    meter: Meter | None = None  # for a tool that asks a model
+
+    # For Arc's own packages.
+    _inherited: dict[str, str] = field(default_factory=dict)  # a flow's earlier files, with hashes
+    _evidence: Evidence = field(default_factory=Evidence)  # of all its finished calls
+    _skills: Sequence[Skill] = ()
+    _local: bool = False  # the orchestrator asked for the host, although a sandbox is set
+    _sandboxed: bool = False  # set by the provider
+    _meter: Meter | None = None  # for a tool that asks a model
 
     @property
-    def task_key(self) -> str:
+    def _task_key(self) -> str:
         """Names the task among all scopes."""
         return f"{self.scope}/{self.task_id}"
 

@@ -31,7 +31,7 @@ async def episode_page(source: Inspection, episode_id: str) -> Json:
         episode = batch.digest or begun
     else:
         raise NotFoundError(f"There is no episode {episode_id!r} in scope {repository.scope!r}.")
-    trace = trace_of(entries)
+    trace = trace_of(entries, episode.action)
     files = Files(source, episode, trace)
     return {
         "episode": episode.model_dump() | {"status": status},
@@ -50,7 +50,9 @@ async def orchestrator_page(source: Inspection, task_id: str) -> Json:
         "status": task.status,
         "model": task.model,
         "tier": task.tier,
-        "trace": trace_of(await orchestrator_entries(source, task)),
+        "trace": trace_of(
+            await orchestrator_entries(source, task), "" if task.flow else task.prompt
+        ),
     }
 
 

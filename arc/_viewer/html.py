@@ -11,8 +11,8 @@ from arc._tools.secrets import Masker
 
 # Joined into one module, in this order.
 _SCRIPTS = (
-    *("dom", "format", "data", "timeline", "questions", "task", "trace", "episode", "memory"),
-    "app",
+    *("dom", "format", "data", "timeline", "questions", "task", "trace", "episode"),
+    *("lineage", "memory", "app"),
 )
 
 

@@ -13,7 +13,7 @@ _MAX_QUESTIONS = 100
 
 async def overview(source: Inspection, limit: int) -> Json:
     tasks, questions = await source.arc.tasks(limit + 1), await source.arc.pending()
-    jobs = await source.jobs()
+    jobs, policy = await source.jobs(), source.arc.settings.policy
     return {
         "scope": source.repository.scope,
         "tasks": [
@@ -29,6 +29,7 @@ async def overview(source: Inspection, limit: int) -> Json:
         "has_more": len(tasks) > limit,
         "questions": [_spelled_out(question) for question in questions[:_MAX_QUESTIONS]],
         "question_count": len(questions),
+        "policy": policy if isinstance(policy, str) else type(policy).__name__,
         "job_count": len(jobs),
         "failed_jobs": [job for job in jobs if job.error],
     }
@@ -36,5 +37,5 @@ async def overview(source: Inspection, limit: int) -> Json:
 
 def _spelled_out(question: Question) -> Json:
     """Nobody should approve a command that has characters they cannot see."""
-    labels = [exact(option) for option in question.options]
-    return question.model_dump() | {"question": exact(question.question), "labels": labels}
+    shown = exact(question.question) if question.kind == "approval" else question.question
+    return question.model_dump() | {"question": shown}

@@ -1,6 +1,7 @@
 """One task as a page that stands alone."""
 
 import json
+from collections.abc import Sequence
 
 from arc._core.errors import NotFoundError
 from arc._facade.inspection import Inspection
@@ -16,7 +17,8 @@ async def snapshot(source: Inspection, task_id: str | None) -> tuple[str, int]:
     """The page, and how many episodes are in it without their traces and files, for its size."""
     task_id = task_id or await _latest(source)
     task = await task_page(source, task_id)
-    orchestrator = _without_briefing(await orchestrator_page(source, task_id))
+    own = [lane["id"] for lane in task["lanes"]]
+    orchestrator = _fit_to_send(await orchestrator_page(source, task_id), own)
     pages = {
         "task": encoded(task, source.masker),
         "orchestrator": encoded(orchestrator, source.masker),
@@ -24,7 +26,7 @@ async def snapshot(source: Inspection, task_id: str | None) -> tuple[str, int]:
     room, shortened = MAX_DETAIL_BYTES, 0
     for lane in task["lanes"]:
         if lane["kind"] in ("thread", "batch"):
-            page = _without_briefing(await episode_page(source, lane["id"]))
+            page = _fit_to_send(await episode_page(source, lane["id"]), own)
             text = encoded(page, source.masker)
             if len(text) > room:
                 bare = {"trace": [], "changes": [], "artifacts": [], "is_shortened": True}
@@ -44,6 +46,15 @@ async def _latest(source: Inspection) -> str:
     return tasks[0].id
 
 
-def _without_briefing(page: Json) -> Json:
-    """It holds notes from other tasks, and the user's instruction files."""
-    return page | {"trace": [item for item in page["trace"] if item["kind"] != "briefing"]}
+def _fit_to_send(page: Json, own_episodes: Sequence[str]) -> Json:
+    """Without what other tasks found, the user's instruction files, and untouched lines."""
+    page["trace"] = [item for item in page["trace"] if item["kind"] != "briefing"]
+    for call in (item for item in page["trace"] if "output" in item):
+        is_theirs = (
+            call["name"] == "Inspect" and call["input"].get("episode_id") not in own_episodes
+        )
+        if is_theirs or call["name"] == "Recall":
+            call["output"] = "[Left out: it comes from other tasks.]"
+    for change in (each for each in page.get("changes", ()) if "rows" in each):
+        change["rows"] = [row for row in change["rows"] if row[0] != " "]
+    return page

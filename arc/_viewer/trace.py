@@ -9,7 +9,15 @@ from arc._viewer.overview import Json
 _NOTICE_TAGS = ("<arc-notice>", "</arc-notice>")
 
 
-def trace_of(entries: Iterable[Entry]) -> list[Json]:
+def trace_of(entries: Iterable[Entry], asked: str = "") -> list[Json]:
+    """`asked` is the prompt as its run masked it, which knew secrets that this process may not."""
+    items = _items_of(entries)
+    if asked and (prompt := next((item for item in items if item["kind"] == "prompt"), None)):
+        prompt["text"] = asked
+    return items
+
+
+def _items_of(entries: Iterable[Entry]) -> list[Json]:
     items: list[Json] = []
     calls: dict[str, Json] = {}
     for entry in _with_history_unpacked(entries):

@@ -92,7 +92,7 @@ class SharedBill(Bill):
         """Bring in what a thread that is not running has spent in other processes."""
         await self.flush()
         await self._catch_up()
-        counted = Usage.of(self._charges[payer].values()).by_thread
+        counted = Usage._of(self._charges[payer].values()).by_thread
         self.usage.by_thread.update(counted)
 
     async def _catch_up(self) -> None:

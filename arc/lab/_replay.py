@@ -38,7 +38,7 @@ class Outcome:
     payer: str = "consolidation"
 
     def charge(self, charge: Charge) -> None:
-        self.usage.charge(charge)
+        self.usage._charge(charge)
 
 
 class Replay:

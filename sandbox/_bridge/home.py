@@ -33,12 +33,12 @@ class Home:
         self._thread = thread
         self._tag = hashlib.sha256(str(thread.episode_id).encode()).hexdigest()[:6]
         # By content, so that a file stops being the thread's once anyone else has changed it.
-        self._replaceable = {path: {sha256} for path, sha256 in thread.inherited.items()}
+        self._replaceable = {path: {sha256} for path, sha256 in thread._inherited.items()}
         for episode in thread.context_episodes:
             for artifact in episode.artifacts:
                 self._replaceable.setdefault(artifact.path, set()).add(artifact.sha256)
-        for name in thread.evidence.modified:
-            if (own := thread.evidence.artifacts.get(name)) and own.path == name:
+        for name in thread._evidence.modified:
+            if (own := thread._evidence.artifacts.get(name)) and own.path == name:
                 self._replaceable[name] = {own.sha256}
 
     def place_of(self, output: str) -> Path:
@@ -87,7 +87,7 @@ class Home:
                 return True
             with open_regular(path, name) as file:
                 version = version_of(file)
-            known = self._thread.evidence
+            known = self._thread._evidence
             return version == draft.sha256 or not self._view.is_behind(path, name, version, known)
 
         if not (write := self._writer.install(path, draft, is_safe, self._thread)):

@@ -40,20 +40,22 @@ class Bridge:
         self._view = WorkspaceView(workspace)
 
     async def tools(self, thread: ThreadContext) -> list[Tool]:
-        wants_one = not thread.local and (self._settings.sandbox_threads == "all" or thread.skills)
+        wants_one = not thread._local and (
+            self._settings.sandbox_threads == "all" or thread._skills
+        )
         backend = await self._choice.backend() if wants_one else None
         if backend is None:
             return await self._local.tools(thread)
 
-        workspace, earlier = self._workspace, thread.evidence
+        workspace, earlier = self._workspace, thread._evidence
         file_tools, seen = self._local.files()
         home = Home(workspace, self._local.writer, seen, thread)
         sync = ArtifactSync(workspace, home, earlier)
-        mounts = {skill.mount: skill.folder for skill in thread.skills}
+        mounts = {skill.mount: skill.folder for skill in thread._skills}
         spec = SandboxSpec(self._view, thread.task_id, thread.episode_id or "", mounts)
         # All that an earlier sandbox of this thread held is in one or the other.
         session = Session(backend, spec, sync, resumed=bool(earlier.warnings or earlier.artifacts))
-        thread.sandboxed = True
+        thread._sandboxed = True
         thread.cleanups.append(session.end)
         thread.environment += [self._split(), await backend.describe()]
 

@@ -45,7 +45,7 @@ class BindLayer(Layer):
         plan = _Plan(self._max_files, MAX_COPIED_BYTES - used)
         listings = {
             inside.removeprefix(self._prefix): listing
-            for inside, _, listing in self._view.walk(self._host, self._prefix)
+            for inside, _, listing in self._view._walk(self._host, self._prefix)
         }
         for gone in sorted(self._opened - listings.keys(), reverse=True):
             self._opened.remove(gone)

@@ -101,7 +101,7 @@ class Launcher:
         # A workspace such as /usr/src/app must not show its secrets at its own path.
         covered: list[Path] = []
         view = spec.view
-        for folder in sorted(filter(None, (view.root, view.output_dir, view.store_folder))):
+        for folder in sorted(filter(None, (view.root, view.output_dir, view._store_folder))):
             shown = any(path in folder.parents for path in system) and folder.is_dir()
             if shown and not any(map(folder.is_relative_to, covered)):
                 covered.append(folder)

@@ -140,7 +140,7 @@ class Layer(ABC):
         if not stat.S_ISDIR(status.st_mode):
             return {inside: stamp(status)}
         state: HostState = {}
-        for below, _, listing in self._view.walk(self._host / path, f"{inside}/"):
+        for below, _, listing in self._view._walk(self._host / path, f"{inside}/"):
             for name in (*listing.files, *listing.links):
                 state |= self._host_state(below.removeprefix(self._prefix) + name)
         return state

@@ -57,7 +57,7 @@ class OverlayLayer(Layer):
     def _update_mask(self) -> None:
         hidden = {
             inside.removeprefix(self._prefix) + name
-            for inside, _, listing in self._view.walk(self._host, self._prefix)
+            for inside, _, listing in self._view._walk(self._host, self._prefix)
             for name in listing.hidden
         }
         for path in self._masked - hidden:
@@ -92,7 +92,7 @@ class OverlayLayer(Layer):
         """Mark as deleted, one by one, what the host has in a folder and the sandbox has not."""
         host = self._host / folder
         if host.resolve() == host:
-            _, _, listing = next(self._view.walk(host, self._prefix + folder))
+            _, _, listing = next(self._view._walk(host, self._prefix + folder))
             for name in (*listing.files, *listing.links, *listing.folders):
                 with suppress(FileExistsError):
                     _whiteout(self._tree, folder + name)

@@ -144,7 +144,7 @@ class RedisStore:
         found = await self._read("holder", scope, name)
         return Lease(scope, name, found[0].decode(), found[1].decode()) if found else None
 
-    async def risks(self) -> list[str]:
+    async def _risks(self) -> list[str]:
         """The ways in which the server's settings could lose data, each with its remedy."""
         from arc.stores._redis.health import risks
 

@@ -17,6 +17,9 @@ STOPPED = Episode(summary="", status="step_limit")
 class Meter(Usage):
     payer: str = "consolidation"
 
+    def charge(self, charge):
+        self._charge(charge)
+
 
 def steps(count, padding=""):
     trace = [OPENING]

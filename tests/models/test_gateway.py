@@ -89,7 +89,7 @@ async def test_hundreds_of_requests_are_in_flight_at_once(server, caller):
 
     server.script = answer_together
     await asyncio.gather(*(caller.ask() for _ in range(200)))
-    assert server.peak_in_flight == Usage.of(caller.bill).requests == 200
+    assert server.peak_in_flight == Usage._of(caller.bill).requests == 200
 
 
 async def test_a_closed_gateway_works_again_from_another_loop(caller):

@@ -47,7 +47,7 @@ async def test_a_passing_fault_is_retried_and_billed(server, connect, fault, cha
     assert text_of(reply.content) == shown(caller.streamed) == "done"
     assert len(server.requests) == 2
     assert len(caller.bill) == reply.usage.requests == charges
-    assert reply.usage.cost_usd == pytest.approx(Usage.of(caller.bill).cost_usd)
+    assert reply.usage.cost_usd == pytest.approx(Usage._of(caller.bill).cost_usd)
     assert reply.usage.input_tokens == server.usage[reply.model]["input_tokens"]
 
 

@@ -46,13 +46,13 @@ class Producer:
     def resume(self):
         self.sandbox = MemorySandbox()
         home = Home(self.workspace, self.writer, ThreadView(self.writer), self.thread)
-        self.sync = ArtifactSync(self.workspace, home, self.thread.evidence)
+        self.sync = ArtifactSync(self.workspace, home, self.thread._evidence)
 
     async def make(self, files):
         self.sandbox.files.update({f"outputs/{name}": data for name, data in files.items()})
         evidence, notes = Evidence(), []
         await self.sync.run(self.sandbox, evidence, notes)
-        self.thread.evidence.absorb(evidence)
+        self.thread._evidence.absorb(evidence)
         return "\n".join(notes)
 
 
@@ -102,7 +102,7 @@ async def test_matching_anothers_file_gives_no_right_to_replace_it(workspace):
 async def test_a_context_episodes_artifact_is_not_replaced_once_the_user_changed_it(workspace):
     first = Producer(workspace)
     await first.make({"a.txt": b"draft"})
-    episode = Episode(summary="s", artifacts=list(first.thread.evidence.artifacts.values()))
+    episode = Episode(summary="s", artifacts=list(first.thread._evidence.artifacts.values()))
     (workspace / "outputs/a.txt").write_bytes(b"mine")
     await Producer(workspace, id="ep_2", context=[episode]).make({"a.txt": b"final"})
     assert contents(workspace)["a.txt"] == b"mine"

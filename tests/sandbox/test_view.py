@@ -23,7 +23,7 @@ def shown(view):
 
 
 def hidden(view):
-    walks = (*view.walk(view.root, ""), *view.walk(view.output_dir, "outputs/"))
+    walks = (*view._walk(view.root, ""), *view._walk(view.output_dir, "outputs/"))
     return [Path(folder, name) for _, folder, listing in walks for name in listing.hidden]
 
 

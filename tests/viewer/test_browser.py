@@ -99,8 +99,10 @@ async def test_a_task_is_watched_live_and_its_episodes_open_by_keyboard(
         assert await page.evaluate(CONTRAST) >= 4.5
 
     await page.go_back()
-    await page.get_by_role("option", name="chart it").click()
-    await expect(page.get_by_alt_text("outputs/chart.png")).to_have_js_property("naturalWidth", 40)
+    await page.get_by_alt_text("outputs/chart.png").click()
+    await expect(page.get_by_alt_text("preview of outputs/chart.png")).to_have_js_property(
+        "naturalWidth", 40
+    )
 
 
 async def test_a_page_to_send_stands_alone_and_keeps_hostile_text_as_text(make_arc, page, tmp_path):

@@ -8,6 +8,7 @@ from arc._cli import app
 from arc._facade.inspection import Inspection
 from arc._viewer import snapshot as snapshots
 from arc._viewer.diff import MAX_ROWS, diff
+from arc._viewer.episode import orchestrator_page
 from arc.testing import call
 
 
@@ -166,6 +167,23 @@ async def test_a_task_shows_only_its_own_turn_and_an_imported_trace_reads_the_sa
     original, imported = [await said(a, "episode", result.episodes[0].id) for a in (arc, copy)]
     assert original == imported
     assert len(original) == 3
+
+
+async def test_a_page_to_send_holds_nothing_of_other_tasks(make_arc, workspace):
+    earlier = make_arc({"audit": [call("Thread", action="dig"), "done"], "dig": ["Payroll leaks."]})
+    (theirs,) = (await earlier.run("audit")).episodes
+    await earlier.memory.remember("Payroll is confidential.")
+    lookups = [call("Recall", query="pay payroll"), call("Inspect", episode_id=theirs.id)]
+    run = make_arc({"report": [lookups, "done"]}, secrets=["known-to-the-run"])
+    result = await run.run("report, with known-to-the-run")
+    source = Inspection.of(make_arc())
+
+    html, _ = await snapshots.snapshot(source, result.task_id)
+
+    served = str(await orchestrator_page(source, result.task_id))
+    for private in ("Payroll leaks", "is confidential"):
+        assert (private in served, private in html) == (True, False)
+    assert "known-to-the-run" not in html
 
 
 async def test_a_page_past_its_size_keeps_every_summary(make_arc, monkeypatch):

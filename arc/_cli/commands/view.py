@@ -52,7 +52,10 @@ async def _write(source: "Inspection", task_id: str | None, file: Path) -> None:
     except OSError as error:
         raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
     emit(str(file))
-    note("It holds the task's traces, diffs and previews, with secrets masked. Read it first.")
+    note(
+        "Read it before you send it: it holds the task's traces, diffs and previews. A secret that "
+        "only the run's own program knew may not be masked, unless you give it in ARC_SECRETS."
+    )
     if shortened:
         note(f"To keep it small, {shortened:,} episodes have only their summary and evidence.")
 

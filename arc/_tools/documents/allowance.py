@@ -11,7 +11,7 @@ class ImageAllowance:
 
     def take(self, name: str, context: ToolContext) -> None:
         # The tally covers calls in flight; the evidence covers those before a resume.
-        self._shown = max(self._shown, context.thread.evidence.images)
+        self._shown = max(self._shown, context.thread._evidence.images)
         if self._shown >= MAX_THREAD_IMAGES:
             raise ToolError(
                 f"{name} was not shown: a thread can see {MAX_THREAD_IMAGES} images. Report what "

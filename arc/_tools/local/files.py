@@ -61,10 +61,10 @@ class FileTools:
     ) -> str | ToolOutput:
         """Read a text, PDF, DOCX, XLSX or PPTX file as lines, from line offset, for up to limit lines, or view an image. A long file comes in pages that say how to continue. For large data, read a few lines and compute on the rest with Bash."""  # noqa: E501
         start = Position.parse(offset)
-        if kept := self._overflow.locate(context.thread.task_key, path):
+        if kept := self._overflow.locate(context.thread._task_key, path):
             with _explained("read", path), kept.open(encoding="utf-8", errors="replace") as output:
                 return self._page(iter(partial(output.read, 1 << 18), ""), start, limit)
-        if real := skill_file(context.thread.skills, path):
+        if real := skill_file(context.thread._skills, path):
             name = printable(path)
             with _explained("read", name), open_regular(real, name) as file:
                 return self._show(context, file, name, version_of(file), start, limit)
@@ -172,7 +172,7 @@ class FileTools:
 
     def _is_behind(self, context: ToolContext, path: Path, version: str) -> bool:
         name = self._workspace.relative(path)
-        return self.view.is_behind(path, name, version, context.thread.evidence)
+        return self.view.is_behind(path, name, version, context.thread._evidence)
 
     def _current_text(self, path: Path, name: str) -> str:
         with suppress(FileNotFoundError, NotTextError):

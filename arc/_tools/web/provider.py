@@ -48,9 +48,9 @@ class WebTools:
         query = self._fit_to_send(query, "query", MAX_QUERY_LENGTH)
         if callable(self._settings.web_search):
             return await search_with_function(self._settings.web_search, query)
-        if context.thread.meter is None:
+        if context.thread._meter is None:
             raise ToolError("WebSearch works only inside a task, whose bill pays for it.")
-        return await search_with_model(self._models, context.thread.meter, query)
+        return await search_with_model(self._models, context.thread._meter, query)
 
     def _fit_to_send(self, text: str, what: str, limit: int) -> str:
         text = text.strip()

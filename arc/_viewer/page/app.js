@@ -89,6 +89,7 @@ async function pageAt(name, id) {
 async function route(event) {
   const [visit, [name, id = ""]] = [++visits, location.hash.slice(1).split("/")];
   let page;
+  document.querySelector("dialog")?.close();
   try {
     if (name === shown.name && shown.open) return await shown.open(decodeURIComponent(id));
     page = { name, ...(await pageAt(name, decodeURIComponent(id))) };

@@ -24,7 +24,7 @@ async function request(path, options) {
 }
 
 function isAtHand(page, id) {
-  if (!SNAPSHOT) return true;
+  if (!SNAPSHOT) return page !== "task" || (Boolean(id) && !id.startsWith("ingest_"));
   return page === "episode" ? `episode/${id}` in SNAPSHOT : page in SNAPSHOT;
 }
 

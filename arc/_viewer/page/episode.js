@@ -75,7 +75,9 @@ function drawReport({ episode, spend, is_batch, has_trace, is_shortened }) {
       ".pair",
       card(
         "Summary",
-        is_batch ? "Arc's digest of the batch" : "what the model says",
+        is_batch
+          ? "Arc's digest of the batch"
+          : episode.success && hasEnded && "what the model says",
         episode.summary
           ? h("p.prose", withLinks(episode.summary))
           : h("p.quiet", hasEnded ? "None." : "None yet."),

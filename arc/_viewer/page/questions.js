@@ -7,11 +7,7 @@ function drawQuestion(question, onAnswered) {
     await onAnswered(question);
   }
   const options = question.options.map((value, place) =>
-    h(
-      `button${isApproval && !place ? ".primary" : ""}`,
-      { name: "option", value },
-      question.labels[place],
-    ),
+    h(`button${isApproval && !place ? ".primary" : ""}`, { name: "option", value }, value),
   );
   const ownWords = h("input", { name: "text", required: true, autocomplete: "off" });
   setAttributes(ownWords, { "aria-label": "Your answer", placeholder: "Your answer" });
@@ -19,9 +15,7 @@ function drawQuestion(question, onAnswered) {
     "article.card.question",
     meta(
       h("span.badge.warn", isApproval ? "Approval needed" : "Question"),
-      question.episode_id
-        ? link("episode", question.episode_id, "from a thread")
-        : "from the orchestrator",
+      question.episode_id && link("episode", question.episode_id, "from a thread"),
       link("task", question.task_id),
       when(question.created_at),
     ),
@@ -41,7 +35,7 @@ function questionList(taskId) {
   );
   async function answered(question) {
     const { task } = await read("task", { id: question.task_id });
-    const next = task.status === "paused" && [" ", resumeHint(task)];
+    const next = !taskId && task.status === "paused" && [" ", resumeHint(task)];
     outcome.replaceChildren(h("span", "Answered.", next));
     outcome.focus();
     await refresh();
@@ -51,10 +45,12 @@ function questionList(taskId) {
   });
 }
 
-function resumeHint({ id }) {
+function resumeHint({ id, reason }) {
   const quoted = /^\w[\w.-]*$/.test(id) ? id : `-- '${id.replaceAll("'", "'\\''")}'`;
+  const isAtLimit = ["budget", "deadline", "max_turns", "max_threads"].includes(reason);
+  const raised = isAtLimit && [", but a larger ", h("code", `--${reason.replace("_", "-")}`)];
   const command = h("code.pick", `arc resume ${quoted}`);
-  return ["The task is paused. Continue with ", command, ", and the flags that it was run with."];
+  return ["Continue with ", command, " and the flags that the task was run with", raised, "."];
 }
 
 async function questionsPage() {

@@ -1,15 +1,18 @@
 // A task: what was asked, what came of it, its timeline and its bill.
 
-const MOST_ARTIFACTS = 60;
+const MOST_ARTIFACTS = 20;
+const MOST_THUMBNAILS = 2;
+const PICTURE = /\.(png|jpe?g|gif|webp|svg)$/i;
 
-function drawTaskHeader(task) {
+function drawTaskHeader([task, isWaiting]) {
   const isAsking = !SNAPSHOT && ["question", "approval"].includes(task.reason); // shown below
   const problems = [!isAsking && task.error, ...task.warnings].filter(Boolean);
-  const isResumable = task.status === "paused" && !SNAPSHOT;
+  const isResumable = task.status === "paused" && !SNAPSHOT && !isWaiting;
   return h(
     "header",
     meta(
       badge(task.status),
+      task.status === "paused" && task.reason?.replace("_", " "),
       when(task.created_at),
       h("code.pick", task.id),
       task.flow && `flow ${task.flow}`,
@@ -27,10 +30,9 @@ function drawTaskTiles({ task, total, lanes, start, end }) {
   const shares = byStatus.map(
     ([status, some]) => `${WHOLE.format(some.length)} ${statusOf(status).name.toLowerCase()}`,
   );
-  const worked = threads.reduce((sum, lane) => sum + (lane.end - lane.start), 0);
   return tiles([
     ["Threads", WHOLE.format(threads.length), shares.join(", ")],
-    ["Time", duration(end - start), worked > 0 && `${duration(worked)} of threads' work`],
+    ["Time", duration(end - start), task.attempt > 1 && "pauses included"],
     ...spendTiles(total, task.budget_usd),
   ]);
 }
@@ -66,8 +68,21 @@ function drawAnswer([text, artifacts]) {
     .map(([path, id]) => link("episode", id, h("code", path)));
   const files =
     chips.length > 0 && h(".chips", chips, more > 0 && `and ${WHOLE.format(more)} more`);
-  if (!text) return files && section("Artifacts", h(".card.padded", files));
-  return section("Answer", h(".card.padded", h("p.prose", withLinks(text)), files));
+  const pictures = artifacts.filter(([path]) => PICTURE.test(path)).slice(0, MOST_THUMBNAILS);
+  const words = h(".stack", text && h("p.prose.capped", withLinks(text)), files);
+  const card = h(".card.padded.answer", words, pictures.map(thumbnail));
+  return (text || files) && section(text ? "Answer" : "Artifacts", card);
+}
+
+function thumbnail([path, id]) {
+  const frame = h(".canvas");
+  async function fill() {
+    const { artifacts } = await read("episode", { id });
+    const image = artifacts.find((each) => each.path === path)?.image;
+    if (image) frame.append(link("episode", id, picture(image, path)));
+  }
+  fill().catch(report);
+  return frame;
 }
 
 async function taskPage(id) {
@@ -82,9 +97,11 @@ async function taskPage(id) {
       ),
   );
   let page, seen;
+  const showHeader = () =>
+    header.show([page.task, overview?.questions.some((each) => each.task_id === id)]);
   async function load() {
     page = await read("task", { id });
-    header.show(page.task);
+    showHeader();
     figures.show(page);
     lanes.show(page);
     answer.show([page.task.text, page.artifacts]);
@@ -94,9 +111,10 @@ async function taskPage(id) {
   return {
     title: page.task.prompt || id,
     taskId: id,
-    content: [header, questions, figures, lanes, answer, bill],
+    content: [header, questions, figures, answer, lanes, bill],
     async update(overview) {
       questions.show(overview.questions);
+      showHeader();
       // A finished job may have added to the bill.
       const listed = overview.tasks.find((task) => task.id === id);
       const [earlier, jobs] = [seen, (seen = overview.job_count)];

@@ -92,4 +92,5 @@ async function orchestratorPage(id) {
   return { title: "Orchestrator", taskId: id, content: [header, trace], update };
 }
 
-const backTo = (taskId) => taskId && h("span.back", link("task", taskId, "← Task"));
+const backTo = (taskId) =>
+  isAtHand("task", taskId) && h("span.back", link("task", taskId, "← Task"));

@@ -271,5 +271,5 @@ def test_a_loop_that_ends_finishes_its_commits_and_disconnects(redis_url, admin)
 async def test_settings_that_can_lose_data_are_reported(start_redis, connect, options, expected):
     store = connect(start_redis(*options.split()).url)
     assert await works(store)
-    for risk, words in zip(await store.risks(), expected, strict=True):
+    for risk, words in zip(await store._risks(), expected, strict=True):
         assert words in risk

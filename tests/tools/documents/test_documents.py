@@ -47,7 +47,7 @@ def start(workspace, thread):
             context = ToolContext(thread, "call")
             valid = tools[name].validate({"path": path, **arguments})
             result = await tools[name].invoke(valid, context)
-            thread.evidence.absorb(context.evidence)
+            thread._evidence.absorb(context.evidence)
             return result
 
         return use
@@ -304,7 +304,7 @@ async def test_a_large_photo_arrives_upright_and_small(use, workspace):
 
 async def test_a_thread_sees_a_bounded_number_of_images_across_a_resume(start, thread, workspace):
     Image.new("RGB", (9, 9)).save(workspace / "a.png")
-    thread.evidence.images = limits.MAX_THREAD_IMAGES - 2
+    thread._evidence.images = limits.MAX_THREAD_IMAGES - 2
     use = start()
     assert (await use("Read", "a.png")).media
     assert (await use("Read", "a.png")).media
@@ -317,7 +317,7 @@ async def test_skill_files_are_readable_confined_and_unrecorded(use, thread, tmp
     (folder / "guide.md").write_text("Sum it.")
     (tmp_path / "private.txt").write_text("no")
     (folder / "link").symlink_to(tmp_path / "private.txt")
-    thread.skills = [Skill("tables", "Tables", "", folder)]
+    thread._skills = [Skill("tables", "Tables", "", folder)]
     assert await use("Read", "/skills/tables/guide.md") == "Sum it."
     assert await use("Read", str(folder / "guide.md")) == "Sum it."
     for path in ("/skills/tables/../private.txt", "/skills/tables/link", "/skills/other/guide.md"):
@@ -325,7 +325,7 @@ async def test_skill_files_are_readable_confined_and_unrecorded(use, thread, tmp
             await use("Read", path)
     with pytest.raises(ToolError, match=r"holds: guide\.md"):
         await use("Read", "/skills/tables/gide.md")
-    assert thread.evidence.read == []
+    assert thread._evidence.read == []
 
 
 async def test_a_document_and_an_image_reach_the_model(make_arc, server, workspace):

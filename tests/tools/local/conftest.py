@@ -37,7 +37,7 @@ def start_thread(root, local_tools):
         async def call(name, **arguments):
             context = ToolContext(thread, "call")
             result = await tools[name].invoke(tools[name].validate(arguments), context)
-            thread.evidence.absorb(context.evidence)
+            thread._evidence.absorb(context.evidence)
             return result
 
         call.thread = thread

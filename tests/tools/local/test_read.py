@@ -28,7 +28,7 @@ async def test_a_read_shows_the_lines_asked_for_and_records_the_hash(root, call)
     page = await call("Read", path="a.txt", offset=2, limit=2)
     assert page == "two\nthree\n[Lines 2-3 of 4. Continue with offset=4.]"
     digest = hashlib.sha256(b"one\ntwo\nthree\nfour").hexdigest()
-    assert call.thread.evidence.hashes == {"a.txt": digest}
+    assert call.thread._evidence.hashes == {"a.txt": digest}
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -115,9 +115,9 @@ async def test_cutting_a_long_line_never_splits_a_secret(root, start_thread, loc
 async def test_kept_output_is_paged_and_is_not_evidence(call, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     output = "".join(f"row {n}\0\n" for n in range(9000))
-    path = re.search(r"Read (\S+)", Overflow().cap(call.thread.task_key, "c1", output, 1000))[1]
+    path = re.search(r"Read (\S+)", Overflow().cap(call.thread._task_key, "c1", output, 1000))[1]
     assert await read_all(call, path, 30_000) == output
-    assert call.thread.evidence.read == []
+    assert call.thread._evidence.read == []
 
 
 async def test_a_thread_gets_six_small_tools_and_hears_of_its_environment(call, local_tools):

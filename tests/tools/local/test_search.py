@@ -45,7 +45,7 @@ async def test_a_glob_without_matches_suggests_looking_deeper(tree, call):
 @pytest.mark.parametrize("path", ["d/c.csv", "d", "**/c.*"])
 async def test_grep_searches_a_file_a_folder_or_a_glob(tree, call, path):
     assert await call("Grep", pattern=r"(?i)\.CSV$", path=path) == "d/c.csv:2:in d/c.csv"
-    assert call.thread.evidence.read == ["d/c.csv"]
+    assert call.thread._evidence.read == ["d/c.csv"]
 
 
 @pytest.mark.parametrize(

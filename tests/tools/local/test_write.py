@@ -11,7 +11,7 @@ from arc._core.errors import ToolError
 async def test_a_write_creates_folders_and_is_evidence(root, call):
     await call("Write", path="a/b/c.txt", content="é\n")
     assert (root / "a/b/c.txt").read_bytes() == "é\n".encode()
-    assert call.thread.evidence.modified == ["a/b/c.txt"]
+    assert call.thread._evidence.modified == ["a/b/c.txt"]
 
 
 async def test_an_unread_file_can_be_replaced_and_keeps_its_mode_and_links(root, start_thread):

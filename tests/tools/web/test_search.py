@@ -25,7 +25,7 @@ class Bill(list):
 
 @pytest.fixture
 def context(workspace):
-    return ToolContext(ThreadContext("task", "session", "scope", workspace, meter=Bill()), "call")
+    return ToolContext(ThreadContext("task", "session", "scope", workspace, _meter=Bill()), "call")
 
 
 async def test_a_search_gives_an_answer_with_sources_and_bills_the_thread(
@@ -36,7 +36,7 @@ async def test_a_search_gives_an_answer_with_sources_and_bills_the_thread(
     model_server.script = {"cargo": [reply]}
     text = await make_web().search("cargo", context)
     assert text == "410 tons.\n\nSources:\n- Port report: https://port.test/2025"
-    bill = Usage.of(context.thread.meter)
+    bill = Usage._of(context.thread._meter)
     assert list(bill.by_tier) == ["fast"]
     assert bill.by_thread["episode-1"].web_searches == 2
     assert 0.02 < bill.cost_usd < 0.021
