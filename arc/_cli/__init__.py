@@ -7,9 +7,10 @@ import gc
 import io
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from arc._cli.commands import (
     answer,
@@ -27,7 +28,28 @@ from arc._cli.commands import (
     worker,
 )
 
+_HINTS = {
+    "Got unexpected extra argument": "Put a text of several words in quotes.",
+    "No such command": '`arc --help` lists the commands. To give a task: arc run "..."',
+}
+
+
+class _Commands(TyperGroup):
+    """Adds the likely cure to the commonest typing mistakes."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # typer's usage errors have no public class in every version
+            message = getattr(error, "message", None)
+            for start, hint in _HINTS.items():
+                if isinstance(message, str) and message.startswith(start):
+                    vars(error)["message"] = f"{message}\n{hint}"
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

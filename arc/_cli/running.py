@@ -25,7 +25,7 @@ async def attended(
     ask_user = display.ask if has_terminal() else None
     async with flags.open_arc(tell_user=display.say, ask_user=ask_user, replay=replay) as arc:
         if arc.settings.sandbox == "auto" and not quiet:
-            note(await arc.sandbox_status())
+            note(f"Sandbox: {await arc.sandbox_status()}")
         yield arc
 
 

@@ -49,6 +49,13 @@ def exact(text: str) -> str:
     )
 
 
+def how_to_install(extra: str) -> str:
+    return (
+        f"Install arc-threads[{extra}] as you installed Arc: in a clone, "
+        f"`pip install '.[{extra}]'`, or `uv tool install` with all your extras."
+    )
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A suggestion to append to an error, or nothing."""
     spellings = {each.lower(): each for each in known}

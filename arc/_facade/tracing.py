@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from arc._core.errors import ConfigError
 from arc._core.settings import Settings
+from arc._core.text import how_to_install
 
 if TYPE_CHECKING:
     from arc._tracing.tracer import Tracer
@@ -45,7 +46,7 @@ class Tracing:
             return Tracer(self._settings.otel, self._settings.otel_content)
         except ImportError:
             raise ConfigError(
-                "Exporting spans needs the otel extra: pip install 'arc-threads[otel]'."
+                f"Exporting spans needs the otel extra. {how_to_install('otel')}"
             ) from None
 
 

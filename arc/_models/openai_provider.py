@@ -9,7 +9,7 @@ from arc._core.collector import collecting_less_often
 from arc._core.errors import ConfigError, ModelError, Suspended
 from arc._core.models import ModelRequest
 from arc._core.settings import Endpoint, Settings
-from arc._core.text import one_line
+from arc._core.text import how_to_install, one_line
 from arc._models import credentials
 from arc._models.chat_body import chat_body
 from arc._models.chat_stream import ChatStream
@@ -59,8 +59,7 @@ class OpenAIProvider:
             return
         if find_spec("openai") is None:
             raise ConfigError(
-                f"The provider {self._name} needs the OpenAI SDK: "
-                "run `pip install 'arc-threads[openai]'`."
+                f"The provider {self._name} needs the OpenAI SDK. {how_to_install('openai')}"
             )
         credentials.check_endpoint(self._name, self._endpoint)
         if self._endpoint.base_url:

@@ -9,7 +9,7 @@ from itertools import filterfalse
 from arc._core.errors import ArcError, ConfigError, StoreError
 from arc._core.events import ThreadStart
 from arc._core.evidence import Evidence
-from arc._core.models import text_block
+from arc._core.models import notice_block, text_block
 from arc._core.records import Assignment, Episode
 from arc._core.repository import thread_log
 from arc._core.text import clip, well_formed
@@ -98,6 +98,8 @@ class Thread:
         tools = await self.running.services.toolset.for_thread(context, channel.tools, groups)
         if not conversation.transcript.messages:
             await self._brief(conversation, context, groups)
+        else:
+            self._tell_if_moved(conversation, context)
         agent = self.running.agent(
             conversation,
             context,
@@ -118,6 +120,19 @@ class Thread:
         with clock.paused():
             await self.place.wait()  # last, so that siblings get ready while the first one asks
         await take_turn(agent)
+
+    def _tell_if_moved(self, conversation: Conversation, context: ThreadContext) -> None:
+        """It may be resumed with other settings, under which a command's files land elsewhere."""
+        now = self.running.services.sandbox if context._sandboxed else None
+        before = conversation.transcript.turn.setting.get("sandbox", now)
+        if now != before:
+            places = [f"in the {name} sandbox" if name else "on the host" for name in (before, now)]
+            text = "This thread's commands ran {} before it was resumed, and now run {}."
+            text = text.format(*places)
+            text += " Only what they save under outputs/ reaches the workspace." if now else ""
+            blocks = [notice_block(text)]
+            conversation.record("user", notice="moved", content=blocks, setting={"sandbox": now})
+            conversation.record("evidence", evidence={"warnings": [text]})
 
     def _narrowed(self, tools: list[Tool]) -> list[Tool]:
         wanted = self.assignment.tools

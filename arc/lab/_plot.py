@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 
 from arc._core.errors import ConfigError
+from arc._core.text import how_to_install
 from arc.lab._report import Report, caveats, label, title
 
 try:
@@ -12,7 +13,7 @@ try:
     from matplotlib.backend_bases import FigureCanvasBase
     from matplotlib.figure import Figure
 except ImportError:
-    raise ConfigError("Plots need matplotlib: pip install 'arc-threads[data]'.") from None
+    raise ConfigError(f"Plots need matplotlib. {how_to_install('data')}") from None
 
 _MEASURES = {
     "recall": "Evidence recall (higher is better)",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from arc._core.errors import ConfigError
 from arc._core.leases import has_died, this_process
-from arc._core.text import new_id
+from arc._core.text import how_to_install, new_id
 from arc._tools.cancellation import uninterrupted
 from arc.sandbox._e2b import scripts
 from arc.sandbox._e2b.errors import explained
@@ -58,7 +58,7 @@ class E2B:
         try:
             await asyncio.to_thread(importlib.import_module, "e2b")
         except ImportError:
-            return "The E2B SDK is not installed. Run: pip install 'arc-threads[e2b]'"
+            return f"The E2B SDK is not installed. {how_to_install('e2b')}"
         if not self._key:
             return "E2B needs an API key. Set E2B_API_KEY, or pass E2B(api_key=...)."
         if not (self._key.isascii() and self._key.isprintable()):

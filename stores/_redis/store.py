@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from arc._core.errors import ConfigError, StoreError
 from arc._core.store import Append, Delete, DropLog, ExpireLog, Lease, Put, Row, Write
+from arc._core.text import how_to_install
 from arc.stores._redis.address import normalized
 from arc.stores._refusals import conflict, lease_lost
 
@@ -40,9 +41,7 @@ class RedisStore:
         self, url: str, *, outage_seconds: float = 30.0, _options: dict[str, Any] | None = None
     ) -> None:
         if importlib.util.find_spec("redis") is None:
-            raise ConfigError(
-                "A Redis store needs the redis extra. Run: pip install 'arc-threads[redis]'"
-            )
+            raise ConfigError(f"A Redis store needs the redis extra. {how_to_install('redis')}")
         from arc.stores._redis.server import Server
 
         if not outage_seconds >= 0:

@@ -179,3 +179,17 @@ def test_checking_a_flow_closes_what_it_opened(cli, workspace, monkeypatch):
     monkeypatch.setattr(Arc, "close", lambda arc: closed.append(arc) or close(arc))
     (workspace / "flow.toml").write_text('[stages.one]\nthread = "Work."')
     assert (cli("flow", "check", "flow.toml").exit_code, len(closed)) == (0, 1)
+
+
+def test_common_slips_are_told_their_cure(cli, server):
+    server.script = {"Go": ["Done."]}
+    cli("run", "Go", "--task", "t")
+
+    for arguments, cure in (
+        (["run", "what", "is", "this"], "in quotes"),
+        (["what is this"], 'arc run "..."'),
+        (["undo", "t"], "arc show t"),
+        (["answer", "yes"], "arc answer REQUEST_ID yes"),
+    ):
+        result = cli(*arguments)
+        assert (result.exit_code, cure in result.stderr) == (2, True), result.stderr

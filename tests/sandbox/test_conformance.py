@@ -421,3 +421,20 @@ async def test_a_bridged_threads_tools_and_prompt_stay_small(work, server):
     request = server.requests_for("work")[0]
     tools = json.dumps(request.body["tools"], separators=(",", ":"))
     assert len(tools) + len(request.system) < 5_900
+
+
+@pytest.mark.parametrize("backend", ["overlay"], indirect=True)
+async def test_a_thread_resumed_in_a_sandbox_says_so_to_its_model_and_its_user(
+    make_arc, server, backend
+):
+    on_the_host = make_arc(one_thread(bash("echo 1 > a.txt")), permissions="ask")
+    paused = await on_the_host.run("Go")
+    (question,) = await on_the_host.pending()
+    await on_the_host.answer(question.id, True)
+
+    (episode,) = (await make_arc(sandbox=backend).resume(paused.task_id)).episodes
+
+    moved = "ran on the host before it was resumed, and now run in the bubblewrap sandbox"
+    assert (episode.status, episode.sandbox) == ("completed", "bubblewrap")
+    assert sum(moved in warning for warning in episode.warnings) == 1
+    assert any(moved in request.text for request in server.requests if not request.is_orchestrator)

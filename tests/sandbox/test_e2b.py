@@ -272,7 +272,7 @@ async def test_a_missing_key_or_sdk_says_how_to_mend_it(monkeypatch):
     monkeypatch.delenv("E2B_API_KEY", raising=False)
     assert "E2B_API_KEY" in await E2B().problem()
     monkeypatch.setitem(sys.modules, "e2b", None)
-    assert "pip install 'arc-threads[e2b]'" in await E2B(api_key="key").problem()
+    assert "arc-threads[e2b]" in await E2B(api_key="key").problem()
 
 
 def test_the_sdk_loads_on_first_use():

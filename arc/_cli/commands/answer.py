@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 async def answer(
     place: Place,
     request_id: Annotated[
-        str | None, Argument(metavar="[REQUEST_ID]", help="Leave out to list what waits.")
+        str | None, Argument(metavar="REQUEST_ID", help="Leave out to list what waits.")
     ] = None,
     text: Annotated[
-        str | None, Argument(metavar="[TEXT]", help="An option, its number, or your own words.")
+        str | None, Argument(metavar="TEXT", help="An option, its number, or your own words.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -31,8 +31,13 @@ async def answer(
         if request_id is None:
             await _list(arc, place, as_json)
         elif text is None:
-            example = place.command_line("answer", request_id, "TEXT")
-            raise ConfigError(f"Give the answer too: {example}")
+            waiting = [question.id for question in await arc.pending()]
+            if request_id in waiting:
+                example = place.command_line("answer", request_id, "TEXT")
+                raise ConfigError(f"Give the answer too: {example}")
+            which = waiting[0] if len(waiting) == 1 else "REQUEST_ID"
+            example = place.command_line("answer", which, request_id)
+            raise ConfigError(f"Give the id of a waiting question first: {example}")
         else:
             await _settle(arc, place, request_id, text, as_json)
 
@@ -68,5 +73,6 @@ async def _settle(arc: "Arc", place: Place, request_id: str, text: str, as_json:
     task = await arc.task(question.task_id)
     if task.status == "paused":
         note(await how_to_continue(arc, TaskFlags(**vars(place)), task.id))
+        note("Add any other flags that the task was run with, such as --sandbox or --model.")
     elif task.status == "running":
         note(f"The task {task.id} is running, and goes on by itself.")

@@ -14,7 +14,7 @@ from arc._cli.output import emit_result
 async def demo(
     files: Annotated[
         list[Path] | None,
-        Argument(metavar="[FILES]...", help="CSV files to profile. Default: small samples."),
+        Argument(metavar="FILES", help="CSV files to profile. Default: small samples."),
     ] = None,
     workspace: Annotated[
         Path, Option(metavar="DIR", help="The folder for the demo's report and store.")

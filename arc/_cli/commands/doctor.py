@@ -25,9 +25,9 @@ async def doctor(
         leaked = "\n".join(check.detail for check in checks if check.leaks)
         if leaked and await confirm(f"Remove these sandboxes?\n{leaked}"):
             checks = await arc.doctor(remove_leaks=True)
-        elif leaked:
-            note("To remove the leaked sandboxes, run: arc doctor --yes")
     width = max(len(check.name) for check in checks)
     lines = (f"{c.status:<8}{c.name:<{width}}  {c.detail}" for c in checks)
     emit_result(checks, as_json, "\n".join(lines))
+    if not yes and any(check.leaks for check in checks):
+        note("To remove the leaked sandboxes, run: arc doctor --yes")
     return ExitCode.FAILED if any(c.status == "failed" for c in checks) else ExitCode.COMPLETED

@@ -15,7 +15,7 @@ from arc._cli.output import emit_result, note
 @command
 async def lab(
     stream: Annotated[
-        str, Argument(metavar="[STREAM]", help="synthetic, an `arc export` file or a LoCoMo file.")
+        str, Argument(metavar="STREAM", help="synthetic, an `arc export` file or a LoCoMo file.")
     ] = "synthetic",
     policy: Annotated[
         list[str] | None,

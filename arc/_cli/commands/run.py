@@ -15,7 +15,7 @@ from arc._cli.task_flags import TaskFlags
 async def run(
     flags: TaskFlags,
     prompt: Annotated[
-        str | None, Argument(metavar="[PROMPT]", help="What to do, or - to read stdin.")
+        str | None, Argument(metavar="PROMPT", help="What to do, or - to read stdin.")
     ] = None,
     flow: Annotated[
         Path | None, Option(metavar="FILE", help="Take the steps of this flow.")

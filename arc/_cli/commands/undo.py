@@ -1,6 +1,7 @@
 """Putting back what an episode changed."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -9,8 +10,10 @@ from arc._cli import options
 from arc._cli.execution import ExitCode, command
 from arc._cli.output import emit_result, note
 from arc._cli.task_flags import Place
+from arc._core.errors import ConfigError, NotFoundError
 
 if TYPE_CHECKING:
+    from arc import Arc
     from arc._facade.undo import UndoReport
 
 
@@ -21,10 +24,14 @@ async def undo(
     yes: options.Unasked = False,
     as_json: options.Json = False,
 ) -> ExitCode:
-    """Restore the files that an episode wrote, except those changed since."""
+    """Put back the files that an episode wrote.
+
+    Those that have changed since stay as they are.
+    """
     from arc._cli.questions import confirm, has_terminal
 
     async with place.open_arc() as arc:
+        await _refuse_a_task(arc, place, episode_id)
         if has_terminal() and not yes:
             plan = await arc.undo(episode_id, dry_run=True)
             question = "\n".join([f"Undo {episode_id}?", *_lines(plan)])
@@ -34,6 +41,16 @@ async def undo(
         report = await arc.undo(episode_id)
         emit_result(report, as_json, "\n".join(_lines(report)) or "The episode changed no files.")
     return ExitCode.FAILED if report.refused else ExitCode.COMPLETED
+
+
+async def _refuse_a_task(arc: "Arc", place: Place, given: str) -> None:
+    try:
+        await arc.episode(given)
+    except NotFoundError:
+        with suppress(NotFoundError):
+            listing = place.command_line("show", (await arc.task(given)).id)
+            raise ConfigError(f"{given} is a task. Undo one of its episodes: {listing}") from None
+        raise
 
 
 def _lines(report: "UndoReport") -> Iterator[str]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @command
 async def view(
     task_id: Annotated[
-        str | None, Argument(metavar="[TASK_ID]", help="The task to show. Default: the latest.")
+        str | None, Argument(metavar="TASK_ID", help="The task to show. Default: the latest.")
     ] = None,
     port: Annotated[
         int | None,
@@ -67,7 +67,8 @@ async def _serve(source: "Inspection", task_id: str | None, port: int) -> None:
     from arc._viewer.server import serving
 
     # Also finds out now, and not in the page, that the store cannot be used.
-    await (source.arc.task(task_id) if task_id else source.arc.tasks(1))
+    if not await (source.arc.task(task_id) if task_id else source.arc.tasks(1)):
+        note("No task is here yet. If one should be, check --workspace, --store and --scope.")
     async with serving(source, port) as address:
         emit(f"{address}#task/{quote(task_id, safe='')}" if task_id else address)
         note(f"Open this address to see scope {source.repository.scope!r}. Ctrl-C stops.")
