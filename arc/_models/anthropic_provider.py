@@ -171,11 +171,18 @@ async def _send_bytes(
                 if name == b"error":
                     raise anthropic.APIStatusError("", response=response, body=_error_in(data))
                 if name and data and name != b"ping":
-                    receive(json.loads(data.decode()))
+                    receive(_event_in(data))
     except httpx2.RequestError as error:  # as from a body that cannot be decompressed
         raise anthropic.APIConnectionError(request=response.request) from error
     finally:
         await response.aclose()
+
+
+def _event_in(data: bytes) -> object:
+    try:
+        return from_json(data)
+    except ValueError:  # it refuses half a surrogate pair, which the reply's repair can mend
+        return json.loads(data.decode())
 
 
 def _error_in(data: bytes) -> object:
