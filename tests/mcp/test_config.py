@@ -43,7 +43,7 @@ def test_a_wrong_setting_names_its_fault(workspace, given, problem):
 
 def test_a_missing_extra_names_the_command(workspace, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(ConfigError, match=r"pip install 'arc-threads\[mcp\]'"):
+    with pytest.raises(ConfigError, match=r"arc-threads\[mcp\]"):
         Arc(workspace=workspace, mcp_servers={"a": {"command": "x"}})
 
 

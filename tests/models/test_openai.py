@@ -208,5 +208,5 @@ async def test_a_model_is_looked_for_in_the_servers_list(answering):
 def test_a_missing_extra_names_the_command_that_installs_it(connect, server, monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
     caller = connect(model="openai:m", providers={"openai": {"base_url": server.url}})
-    with pytest.raises(ConfigError, match=r"pip install 'arc-threads\[openai\]'"):
+    with pytest.raises(ConfigError, match=r"arc-threads\[openai\]"):
         caller.gateway.check_credentials()

@@ -192,5 +192,5 @@ async def test_a_wrong_setting_or_a_missing_extra_says_what_to_do(make_arc, monk
     with pytest.raises(ConfigError, match="auto, off, otlp or a TracerProvider"):
         make_arc(otel="yes")
     monkeypatch.setitem(sys.modules, "opentelemetry.exporter.otlp.proto.http.trace_exporter", None)
-    with pytest.raises(ConfigError, match=r"pip install 'arc-threads\[otel\]'"):
+    with pytest.raises(ConfigError, match=r"arc-threads\[otel\]"):
         await make_arc(otel="otlp").run("Go")

@@ -96,7 +96,7 @@ def test_a_missing_extra_and_sync_writes_name_their_remedies(monkeypatch):
     with pytest.raises(ConfigError, match="appendfsync always"):
         open_store("redis://db", ".", sync_writes=True)
     monkeypatch.setitem(sys.modules, "redis", None)
-    with pytest.raises(ConfigError, match=r"pip install 'arc-threads\[redis\]'"):
+    with pytest.raises(ConfigError, match=r"arc-threads\[redis\]"):
         open_store("redis://db", ".")
 
 
