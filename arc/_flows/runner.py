@@ -24,7 +24,6 @@ from arc._flows.state import State
 from arc._flows.templates import as_text, fill
 from arc._flows.thread_stage import run_thread
 from arc._flows.tool_stage import run_tool
-from arc._loop.graph import detached
 from arc._orchestration.pool import ThreadPool
 from arc._orchestration.running import RunningTask
 
@@ -72,8 +71,7 @@ class FlowRunner:
                 self._state.apply(visit)
         graph = await asyncio.to_thread(self._compile)
         most = sum(stage.max_visits for stage in self.flow.stages.values())
-        with detached():
-            await graph.ainvoke({"to": self._next()}, {"recursion_limit": most + 10})
+        await graph.ainvoke({"to": self._next()}, {"recursion_limit": most + 10})
         self._conclude()
 
     def _compile(self) -> Any:
