@@ -20,14 +20,17 @@ if TYPE_CHECKING:
     from arc._core.events import Event
     from arc._core.records import (
         Artifact,
+        CostEstimate,
         Episode,
         EpisodeTrace,
         Hit,
         LongTermMemory,
+        MapRow,
         Question,
         RunResult,
         SessionMemo,
         Task,
+        ValueSource,
     )
     from arc._core.settings import Rule
     from arc._core.usage import Price, Usage
@@ -49,6 +52,7 @@ __all__ = [
     "BeforeTurn",
     "BeforeTurnEnd",
     "ConfigError",
+    "CostEstimate",
     "Episode",
     "EpisodeTrace",
     "Event",
@@ -56,6 +60,7 @@ __all__ = [
     "Flow",
     "Hit",
     "LongTermMemory",
+    "MapRow",
     "NotFoundError",
     "Price",
     "Question",
@@ -73,6 +78,7 @@ __all__ = [
     "ToolProvider",
     "TransformContext",
     "Usage",
+    "ValueSource",
     "tool",
 ]
 

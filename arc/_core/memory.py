@@ -51,5 +51,11 @@ class Recollection(Protocol):
     ) -> Notes:
         """Within a share of `tokens`, without its own task's episodes or what `context` says."""
 
+    async def standing_notes(self, tokens: int) -> Notes:
+        """What a person told Arc to keep, within a share of `tokens`.
+
+        The text depends on nothing else, since it is part of an item's reuse key.
+        """
+
     async def keep(self, text: str, *, task_id: str, session_id: str) -> LongTermMemory:
         """Store what the orchestrator asked to remember. Repeating it changes nothing."""

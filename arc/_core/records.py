@@ -61,6 +61,17 @@ class ToolCall(BaseModel):
         return {"name": value} if isinstance(value, str) else value
 
 
+class ValueSource(BaseModel):
+    """Where one value of a typed answer came from, as Arc has checked it."""
+
+    # Arc found the value; or found the passage that the model gave for it; or the value can only
+    # have been seen in a picture; or none of these.
+    status: Literal["found", "quoted", "image", "unverified"]
+    path: str = ""
+    place: str = ""  # such as "page 2", "sheet Sales", "line 14" or "row 3"
+    passage: str = ""
+
+
 class Episode(Record):
     """How one thread ended. The model wrote `summary`; Arc observed the rest."""
 
@@ -73,7 +84,10 @@ class Episode(Record):
     report: str = ""  # the whole of it, if `summary` is shorter or in other words
     status: EpisodeStatus = "completed"
     error: str | None = None
-    output: Any = None  # of a flow's stage that declares one
+    output: Any = None  # the answer of a typed thread, as JSON
+    sources: dict[str, ValueSource] = {}  # by each value's path in `output`, such as "lines.0.sum"
+    is_row: bool = False  # an item of a typed batch, whose digest stands for it in memory
+    reused_from: str | None = None  # the episode that has its output, so no model was asked
     tool_calls: list[ToolCall] = []
     files_read: list[str] = []
     files_inferred: list[str] = []  # of those, the ones that its code only named
@@ -205,6 +219,7 @@ class Task(Record):
     caller: Any = None  # as far as JSON can hold it
     metadata: dict[str, Any] = {}
     flow: str | None = None  # its name; the flow itself opens the task's flow log
+    mode: Literal["direct", "map"] | None = None  # one thread or one batch, with no orchestrator
     budget_usd: float | None = None
     unlimited: bool = False  # its budget is infinite, which JSON cannot say
     budget_setting: str = ""  # the setting as it last ran; only another one replaces its budget
@@ -247,10 +262,15 @@ class Assignment(Record):
     local: bool = False
     background: bool = False
     batch_id: str | None = None
-    # Only a flow sets these.
-    tools: list[str] | None = None
+    files: list[str] = []  # shown in its first message
     sections: list[tuple[str, str]] = []  # a tag and its text, for the first message
     output_schema: dict[str, Any] | None = None
+    final: bool = False  # its report is the task's answer
+    is_row: bool = False  # an item of a typed batch: it sees only what its reuse key covers
+    table_row: str | None = None  # the item, if that is a row of a file and so a source of values
+    fresh: bool = False  # it does not reuse an earlier result
+    # Only a flow sets these.
+    tools: list[str] | None = None
     inherited: dict[str, str] = {}  # earlier stages' files that it may replace, with their SHA-256
 
 
@@ -275,7 +295,58 @@ class ThreadBatch(Record):
     items: list[str]
     episode_ids: list[str]
     background: bool = False
+    glob: str | None = None  # that gave the items
+    template: Assignment | None = None  # what each item was made from
+    items_are_json: bool = False  # each is the JSON of a dict
+    table: str | None = None  # the file whose rows are the items
+    places: list[str] = []  # of those rows, such as "row 3"
+    out: str | None = None  # the file that the user wants the rows in
+    left_out: int = 0  # items past a map's `limit`
     digest: Episode | None = None  # once every item has ended
+
+    @property
+    def is_typed(self) -> bool:
+        return bool(self.template and self.template.is_row)
+
+
+class ReusableResult(Record):
+    """Says that an episode's output answers a request. Its id is the key of that request."""
+
+    episode_id: str
+    calls: list[dict[str, Any]] = []  # the name and input of each read that the model made
+    fingerprint: str  # of those calls' results, and of the output
+
+
+class MapRow(BaseModel):
+    """What became of one item of a typed batch."""
+
+    item: Any  # a path or other text, or a dict
+    status: EpisodeStatus
+    output: Any = None
+    error: str | None = None
+    reused: bool = False
+    episode_id: str  # of the thread that gave the output, in an earlier task if it was reused
+    # By each value's path, such as "total" or "lines.0.sum". A list or an object has that of its
+    # least certain value. A null has none, nor has any value of an item that came from no file.
+    sources: dict[str, ValueSource] = {}
+
+    @property
+    def unverified(self) -> list[str]:
+        """The paths of the single values that have no source."""
+        holders = {path.partition(".")[0] for path in self.sources if "." in path}
+        return [
+            path
+            for path, source in self.sources.items()
+            if source.status == "unverified" and path not in holders
+        ]
+
+
+class CostEstimate(BaseModel):
+    """What the items past a map's `limit` would cost, at the mean of those that were tried."""
+
+    items: int
+    tokens: int
+    cost_usd: float | None  # None if the model has no known price
 
 
 APPROVAL_OPTIONS = ("yes", "no", "always for this task")
@@ -348,6 +419,8 @@ class RunResult(BaseModel):
     status: RunStatus
     text: str = ""
     output: Any = None
+    rows: list[MapRow] = []  # of a map, or of the task's typed batches
+    estimate: CostEstimate | None = None
     episodes: list[Episode] = []
     artifacts: list[Artifact] = []
     replaced: dict[str, str] = {}  # by the path of an artifact, where its earlier version is kept

@@ -34,6 +34,7 @@ from arc._core.records import (
     LongTermMemory,
     Question,
     Record,
+    ReusableResult,
     SessionMemo,
     Steering,
     Task,
@@ -254,6 +255,7 @@ class Repository:
         self.assignments = table("assignment", Assignment, "task_id")
         self.batches = table("batch", ThreadBatch, "task_id")
         self.episodes = table("episode", Episode, "task_id", "session_id")
+        self.reusable = table("reusable", ReusableResult, "episode_id")
         self.memos = table("memo", SessionMemo, "task_id", "session_id")
         self.memories = table("memory", LongTermMemory, "category", "active")
         self.questions = table("question", Question, "task_id", "is_open")

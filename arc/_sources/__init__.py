@@ -1,0 +1,1 @@
+"""Finding where a model's values came from, with no model."""

@@ -1,0 +1,1 @@
+"""Reading a table as a map's items, and writing its rows."""
