@@ -24,6 +24,17 @@ def is_a_persons(memory: LongTermMemory) -> bool:
     return memory.category == PERSONS_CATEGORY
 
 
+async def persons_notes(repository: Repository, limit: int) -> list[LongTermMemory]:
+    """The newest active memories that are a person's."""
+    asked = limit
+    while True:
+        notes = await repository.memories.recent(asked, ("category", PERSONS_CATEGORY))
+        active = [note for note in notes if note.active]
+        if len(active) >= limit or len(notes) < asked:
+            return active[:limit]
+        asked *= 4
+
+
 def archived(memory: LongTermMemory) -> LongTermMemory:
     """An ended memory under an id of its own, for when its wording comes to hold again."""
     period = f"{memory.valid_from} {memory.valid_to}"

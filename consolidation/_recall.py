@@ -8,10 +8,10 @@ from pathlib import Path
 from arc._core.memory import Notes, SearchIndex
 from arc._core.records import Episode, HitKind, LongTermMemory
 from arc._core.repository import Repository
-from arc._core.text import CHARS_PER_TOKEN, well_formed
+from arc._core.text import CHARS_PER_TOKEN, clip, well_formed
 from arc.consolidation._excerpt import excerpt
 from arc.consolidation._fold import masked
-from arc.consolidation._long_term import keep_note
+from arc.consolidation._long_term import keep_note, persons_notes
 from arc.consolidation._notes import Note, Said, episode_note, inert, memo_note, memory_note
 from arc.consolidation._shared_search import SharedSearch
 from arc.consolidation._staleness import staleness
@@ -23,6 +23,8 @@ _THREAD_CANDIDATES = 6
 _NOTE_CHARS = 600  # a note may always take this much, or a quarter of the budget
 _LEAST_CHARS = 60
 _THREAD_SHARE = 4  # a thread gets a quarter of the orchestrator's budget
+_STANDING_SHARE = 2
+_STANDING_NOTES = 200
 _MEMO_EPISODES_CHECKED = 20
 _TASKS_TRACKED = 1_000
 
@@ -76,6 +78,21 @@ class Recall:
         if sharers > 1:  # the search ranked them for all the actions together
             candidates.sort(key=lambda note: -len(wanted & note.terms))
         return await self._worded(candidates[:_THREAD_CANDIDATES], wanted, tokens, set(), said)
+
+    async def standing_notes(self, tokens: int) -> Notes:
+        """The newest that fit, without the dates and sources that consolidation may change."""
+        room = _room(tokens // _STANDING_SHARE)
+        most = max(room * 3 // 4, _LEAST_CHARS)
+        entries: dict[str, str] = {}
+        for memory in await persons_notes(self._repository, _STANDING_NOTES):
+            text = clip(inert(self._mask(memory.content)), most)
+            entry = "- " + "\n  ".join(text.splitlines()) + "\n"
+            if len(entry) <= room:
+                entries[memory.id] = entry
+                room -= len(entry)
+        if not entries:
+            return Notes("", [])
+        return Notes("".join([_OPENING, *sorted(entries.values()), _CLOSING]), sorted(entries))
 
     async def _search_for_threads(self, actions: Sequence[str]) -> list[Note]:
         words = dict.fromkeys(word for action in actions for word in action.split())

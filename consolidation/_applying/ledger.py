@@ -71,7 +71,8 @@ class Ledger:
             support=memory.support + len(set(ids).difference(memory.source_episode_ids)),
             source_episode_ids=_joined(memory.source_episode_ids, ids),
             source_memo_ids=_joined(memory.source_memo_ids, [self._memo_id]),
-            created_at=min(memory.created_at, first),
+            # The age of a person's note decides whether it is among the standing notes.
+            created_at=memory.created_at if is_a_persons(memory) else min(memory.created_at, first),
             valid_from=min(memory.valid_from, first),
             updated_at=max(memory.updated_at, last),
         )
