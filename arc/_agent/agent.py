@@ -18,7 +18,7 @@ from arc._agent.tool_executor import ToolExecutor
 from arc._core.entries import EndEntry, PartialEntry, ReplyEntry, SetupEntry
 from arc._core.errors import ContextOverflowError, UnaffordablePrompt
 from arc._core.events import StepEnd, StepStart
-from arc._core.models import Meter, ModelReply, ModelRequest, Models
+from arc._core.models import Meter, ModelReply, ModelRequest, Models, text_block
 from arc._core.report import final_reply, whole_report
 from arc._core.settings import Settings
 from arc._core.transcript import GOES_ON, REFUSED
@@ -56,6 +56,9 @@ class Role(Protocol):
 
     async def before_step(self) -> None:
         """Add any notices that the next request should carry."""
+
+    async def known_reply(self) -> str | None:
+        """A final reply that is at hand, so that the model need not be asked for it."""
 
     async def judge(self, reply: str) -> EndEntry | FollowUp:
         """Decide whether a final reply ends the turn."""
@@ -113,6 +116,11 @@ class Agent:
         """Get the model's next reply into the journal."""
         turn, role = self._transcript.turn, self.role
         step = turn.steps + 1
+        if known := await role.known_reply():
+            self._reporter.stream_text(known, False)
+            self._reporter.finish_text()
+            entry = ReplyEntry(stop_reason="end_turn", model="", content=[text_block(known)])
+            return self._conversation.record(entry)
         if step > role.max_steps:
             return self._conversation.end(role.out_of_steps())
         self.check()

@@ -12,17 +12,20 @@ from arc._core.entries import (
     EvidenceEntry,
     HistoryEntry,
     MailEntry,
+    ReplyEntry,
     ToolResultEntry,
     TurnEntry,
     UserEntry,
 )
 from arc._core.evidence import Evidence
-from arc._core.models import notice_block
+from arc._core.models import notice_block, text_block
 from arc._core.report import unfinished_answer
 from arc._core.repository import Repository
 from arc._core.store import Append, Lease, Write
-from arc._core.transcript import Transcript
+from arc._core.text import clip
+from arc._core.transcript import REFUSED, Transcript
 
+_REMEMBERED_CHARS = 20_000
 MAIL_OPENING = "The user has sent this while you worked:\n"
 REPLY_KEPT = (
     "Your last reply is kept, and will be shown below your next. Do not repeat it: say only what "
@@ -114,6 +117,15 @@ class Conversation:
         if history is not None:
             self.record(HistoryEntry(messages=history))
         self.record(TurnEntry(id=turn_id))
+
+    def record_exchange(self, prompt: str, ending: EndEntry) -> None:
+        """Note the request and answer of a task that had no orchestrator, for a follow-up."""
+        answer = clip(ending.error or ending.text, _REMEMBERED_CHARS).strip()
+        self.record(UserEntry(content=[text_block(prompt)]))
+        # A request that a thread's model refused would have the session's next one refused too.
+        stop_reason = "refusal" if REFUSED in (ending.error or "") else "end_turn"
+        content = [text_block(answer or "The task has ended.")]
+        self.record(ReplyEntry(stop_reason=stop_reason, model="", content=content))
 
     def notify(self, kind: str, text: str) -> None:
         """Tell the model something at its next step, in Arc's own voice."""

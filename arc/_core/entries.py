@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from arc._core.evidence import Evidence
 from arc._core.models import Block, text_of
-from arc._core.records import EpisodeStatus, Visit
+from arc._core.records import EpisodeStatus, ValueSource, Visit
 
 
 class BaseEntry(BaseModel, defer_build=True):
@@ -83,12 +83,17 @@ class PartialEntry(BaseEntry):
 
 
 class CallEntry(BaseEntry):
-    """A flow calls a tool, with no model involved."""
+    """A flow or Arc itself calls a tool, with no model involved.
+
+    Arc does so before a thread's first message: to give it a file, to preview a table for it, or
+    to check that an earlier result still holds.
+    """
 
     type: Literal["call"] = "call"
     id: str
     name: str
     input: dict[str, Any]
+    purpose: Literal["stage", "file", "preview", "check"] = "stage"
 
 
 class ToolChangeEntry(BaseEntry):
@@ -161,6 +166,13 @@ class WithdrawnEntry(BaseEntry):
     content: list[Block]
 
 
+class EscalatedEntry(BaseEntry):
+    """An item has failed, and starts again from its first message on this model."""
+
+    type: Literal["escalated"] = "escalated"
+    model: str
+
+
 class EvidenceEntry(BaseEntry):
     """What was observed outside a finished call."""
 
@@ -177,6 +189,8 @@ class EndEntry(BaseEntry):
     error: str | None = None
     document: str | None = None  # a typed answer, as JSON
     output: Any = None  # from a tool that finished the turn, or from a flow
+    sources: dict[str, ValueSource] = Field(default_factory=dict)  # of the document's values
+    reused_from: str | None = None  # the episode whose answer serves
 
 
 class FlowEntry(BaseEntry):
@@ -220,6 +234,7 @@ Entry = (
     | MailEntry
     | CompactedEntry
     | WithdrawnEntry
+    | EscalatedEntry
     | EvidenceEntry
     | EndEntry
     | FlowEntry

@@ -1,5 +1,6 @@
 """What the rest of Arc asks of a model. Content blocks have the Messages API's shape."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -25,6 +26,17 @@ def text_block(text: str) -> Block:
 def notice_block(text: str) -> Block:
     """Arc's own voice, as the prompts describe it."""
     return text_block(f"<arc-notice>{text}</arc-notice>")
+
+
+def section(tag: str, body: str) -> list[Block]:
+    """A tagged block, or none if it would be empty.
+
+    The body cannot close the tag, nor open one that a model would obey.
+    """
+    if not body.strip():
+        return []
+    body = re.sub(rf"<(?=/?(?:{tag}|arc-notice|instruction_files)\b)", "&lt;", body)
+    return [text_block(f"<{tag}>\n{body}\n</{tag}>")]
 
 
 def as_plain_text(role: str, blocks: Sequence[Block]) -> Iterator[str]:

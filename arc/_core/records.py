@@ -1,7 +1,7 @@
 """What Arc stores and returns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -70,6 +70,12 @@ class ValueSource(BaseModel):
     path: str = ""
     place: str = ""  # such as "page 2", "sheet Sales", "line 14" or "row 3"
     passage: str = ""
+
+
+def unverified_in(sources: Mapping[str, ValueSource]) -> list[str]:
+    """The paths of the single values that have no source."""
+    holders = {path.partition(".")[0] for path in sources if "." in path}
+    return [p for p, each in sources.items() if each.status == "unverified" and p not in holders]
 
 
 class Episode(Record):
@@ -333,12 +339,7 @@ class MapRow(BaseModel):
     @property
     def unverified(self) -> list[str]:
         """The paths of the single values that have no source."""
-        holders = {path.partition(".")[0] for path in self.sources if "." in path}
-        return [
-            path
-            for path, source in self.sources.items()
-            if source.status == "unverified" and path not in holders
-        ]
+        return unverified_in(self.sources)
 
 
 class CostEstimate(BaseModel):

@@ -18,7 +18,7 @@ EARLIER = "[From an earlier reply. Where they differ, the text above holds.]"
 REJECTED = "[From a draft that was sent back, so not confirmed.]"
 UNFINISHED = "[Unfinished: the work stopped before a final reply was accepted.]"
 
-_REJECTIONS = ("follow_up", "invalid_output")  # the notices of a hook and of a type
+_REJECTIONS = ("follow_up", "invalid_output", "unverified")  # from a hook, a type, a source
 _CLOSING_CHARS = 120
 _LONG_REMARK_CHARS = 400
 _OVERLAP_CHARS = 16

@@ -253,7 +253,7 @@ class Repository:
         self._on_damage = on_damage
         self.tasks = table("task", Task, "session_id", "status")
         self.assignments = table("assignment", Assignment, "task_id")
-        self.batches = table("batch", ThreadBatch, "task_id")
+        self.batches = table("batch", ThreadBatch, "task_id", "out")
         self.episodes = table("episode", Episode, "task_id", "session_id")
         self.reusable = table("reusable", ReusableResult, "episode_id")
         self.memos = table("memo", SessionMemo, "task_id", "session_id")

@@ -37,6 +37,10 @@ class TimeZone(BaseModel, frozen=True):
         return f"Today is {now:%A %Y-%m-%d} in the user's time zone, {zone or offset}."
 
     @property
+    def date(self) -> str:
+        return f"{self._now():%Y-%m-%d}"
+
+    @property
     def variable(self) -> str:
         """The value of TZ for a command on this machine."""
         is_known = _rules(self.name) and Path(ZONE_FOLDER, self.name).is_file()

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from arc._core.entries import (
+    CallEntry,
     CompactedEntry,
     EndEntry,
     Entry,
@@ -18,14 +19,24 @@ from arc._core.entries import (
     UserEntry,
     WithdrawnEntry,
 )
-from arc._core.evidence import Evidence
-from arc._core.models import MAX_IMAGES, THINKING, Block, Message, notice_block, text_block, text_of
+from arc._core.evidence import NO_TEXT, Evidence
+from arc._core.models import (
+    MAX_IMAGES,
+    THINKING,
+    Block,
+    Message,
+    notice_block,
+    section,
+    text_block,
+    text_of,
+)
 from arc._core.report import ReplyText, reply_text
-from arc._core.text import both_ends, derived_id
+from arc._core.text import both_ends, clip, derived_id
 
 REFUSED = "The model refused to go on"  # begins the error of a turn that ended so
 GOES_ON = ("", "tool_use", "pause_turn")  # the stop reasons after which the model is asked again
 _SAID_CHARS = 20_000
+_PREVIEW_CHARS = 2_000
 _OUT_OF_VIEW = "[This image is no longer in view. Read it again if you need it.]"
 _TOO_MANY = f"[Not shown: one step can bring {MAX_IMAGES} images. Read this one in your next.]"
 
@@ -46,6 +57,7 @@ class Turn:
     partial: str = ""  # of the reply after those
     notices: Counter[str] = field(default_factory=Counter)
     rounds: list[list[FinishedCall]] = field(default_factory=list)  # calls, by reply
+    prepared: list[FinishedCall] = field(default_factory=list)  # Arc's, before the opening
     opening: list[Block] = field(default_factory=list)
     shared_blocks: int = 0  # of the opening
     mail: list[str] = field(default_factory=list)
@@ -53,7 +65,14 @@ class Turn:
     evidence: Evidence = field(default_factory=Evidence)
     setting: dict[str, Any] = field(default_factory=dict)  # a thread's sandbox and skills
     finish: ToolResultEntry | None = None  # the result of a tool that ends the turn
+    escalated_to: str = ""  # the model, once an item has started again
+    escalated_at: int = 0  # the step
     ending: EndEntry | None = None
+
+    @property
+    def given(self) -> list[FinishedCall]:
+        """The reads of the files that the opening shows."""
+        return [(call, result) for call, result in self.prepared if call["purpose"] == "file"]
 
     @property
     def calls(self) -> list[FinishedCall]:
@@ -152,9 +171,9 @@ class Transcript:
                 self.system, self.tools = entry.system, entry.tools
                 self._sent, self.counted = without_thinking(self._sent, keep_unbound=True), (0, 0)
             case "call":
-                self._start_afresh(self._sent)
-                self._calls[entry.id] = {"id": entry.id, "name": entry.name, "input": entry.input}
-                self.turn.rounds.append([])
+                self._add_call(entry)
+            case "escalated":
+                self._escalate(entry.model)
             case "compacted":
                 self._compact(entry)
             case "withdrawn":
@@ -185,6 +204,25 @@ class Transcript:
         self._sent, self._prompt_is_unsent = sent, False
         self._calls, self._results, self._unsent, self.started = {}, {}, [], set()
         self.changed = set()
+
+    def _add_call(self, entry: CallEntry) -> None:
+        call = {"id": entry.id, "name": entry.name, "input": entry.input}
+        if entry.purpose == "stage":
+            self._start_afresh(self._sent)
+            self.turn.rounds.append([])
+        else:
+            call["purpose"] = entry.purpose
+        self._calls[entry.id] = call
+
+    def _escalate(self, model: str) -> None:
+        """Go back to the opening, so that the next model does not copy the last one's mistakes."""
+        turn = self.turn
+        self._exchanged += self._next_message()
+        self._start_afresh([])
+        self._unsent, self._prompt_is_unsent, self.counted = list(turn.opening), True, (0, 0)
+        turn.escalated_to, turn.escalated_at = model, turn.steps
+        turn.ending, turn.replies, turn.notices = None, [], Counter()
+        turn.stop_reason, turn.partial, turn.cut_offs = "", "", 0
 
     def _replace_history(self, entry: HistoryEntry) -> None:
         messages = [Message(m["role"], m["content"]) for m in entry.messages]
@@ -217,7 +255,10 @@ class Transcript:
     def _add_user_blocks(self, entry: UserEntry) -> None:
         # A turn's first message ends with its prompt, so a notice goes before that.
         at = len(self._unsent) - bool(entry.notice and self._prompt_is_unsent)
-        self._unsent[at:at] = entry.content
+        content = entry.content
+        if self.turn.prepared and not entry.notice:  # their results are stored once, not here too
+            content = [*content[:-1], *_file_blocks(self.turn.prepared), *content[-1:]]
+        self._unsent[at:at] = content
         self._prompt_is_unsent |= not entry.notice
         self.recalled_ids += entry.recalled_ids
         self.turn.setting |= entry.setting
@@ -227,7 +268,7 @@ class Transcript:
         if entry.notice:
             self.turn.notices[entry.notice] += 1
         else:
-            self.turn.opening, self.turn.shared_blocks = entry.content, entry.shared
+            self.turn.opening, self.turn.shared_blocks = content, entry.shared
         if entry.notice == "mail":
             self._said.append(self.turn.mail.pop(0))
 
@@ -253,7 +294,18 @@ class Transcript:
         if is_refused:
             self.refused.append(turn)
 
+    def _add_prepared(self, entry: ToolResultEntry) -> None:
+        call, evidence = self._calls.pop(entry.id), entry.evidence
+        self.turn.prepared.append((call, entry))
+        if evidence and call["purpose"] == "preview":  # which does not entitle it to overwrite
+            unseen = {path: [NO_TEXT] for path in evidence.hashes}
+            evidence = evidence.model_copy(update={"partial": unseen})
+        if evidence and call["purpose"] != "check":
+            self._add_evidence(evidence)
+
     def _add_result(self, entry: ToolResultEntry) -> None:
+        if "purpose" in self._calls[entry.id]:
+            return self._add_prepared(entry)
         block: Block = {"type": "tool_result", "tool_use_id": entry.id, "content": entry.content}
         if entry.is_error:
             block["is_error"] = True
@@ -270,22 +322,38 @@ class Transcript:
         """Stop sending the oldest images, so that a thread can go through any number of them."""
         new = _images_in(self._results.values())
         old = sum(_images_in(message.content) for message in self._sent)
-        if old and old + new > MAX_IMAGES:
+        room = MAX_IMAGES - sum(block["type"] == "image" for block in self.turn.opening)
+        if old and old + new > room:
             # Well below the limit, since each change of the history costs its cache.
-            dropping = iter(range(old - max(MAX_IMAGES // 2 - new, 0)))
+            dropping = iter(range(old - max(room // 2 - new, 0)))
             self._sent = [
                 Message(m.role, [_without_images(b, dropping, _OUT_OF_VIEW) for b in m.content])
                 for m in _with_thinking_as_text(self._sent)
             ]
             self.counted = (0, 0)
-        if new > MAX_IMAGES:
+        if new > room:
             call_id, block = self._results.popitem()
-            dropping = iter(range(new - MAX_IMAGES))
+            dropping = iter(range(new - room))
             self._results[call_id] = _without_images(block, dropping, _TOO_MANY)
 
     def _add_evidence(self, evidence: Evidence) -> None:
         self.turn.evidence.absorb(evidence)
         self.recalled_ids += evidence.recalled
+
+
+def _file_blocks(prepared: Iterable[FinishedCall]) -> Iterator[Block]:
+    """The files and previews of a thread's first message, each as Read showed it."""
+    images = 0
+    for call, result in prepared:
+        path = call["input"].get("path")
+        if call["purpose"] == "preview" and not result.is_error:
+            yield from section("table_preview", f"{path}\n{clip(result.text, _PREVIEW_CHARS)}")
+        elif call["purpose"] == "file":
+            problem = "[It could not be read.] " * result.is_error
+            yield from section("file", f"{path}\n{problem}{result.text}")
+            for image in [] if isinstance(result.content, str) else result.content[1:]:
+                images += 1
+                yield image if images <= MAX_IMAGES // 2 else text_block(_OUT_OF_VIEW)
 
 
 def _without_refused_turns(entries: list[Entry]) -> Iterator[Entry]:

@@ -1,11 +1,13 @@
 """The `Arc` class."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
+
+from pydantic import BaseModel
 
 from arc._core.concurrency import run_blocking
 from arc._core.errors import ArcError, ConfigError, NotFoundError
@@ -14,7 +16,13 @@ from arc._core.models import Models
 from arc._core.records import Episode, EpisodeTrace, Job, Question, RunResult, Task, Visit
 from arc._core.repository import Repository
 from arc._core.settings import load_settings
-from arc._facade.arguments import ResumeOptions, RunOptions, checked_id, checked_request
+from arc._facade.arguments import (
+    MapRunOptions,
+    ResumeOptions,
+    RunOptions,
+    checked_id,
+    checked_request,
+)
 from arc._facade.doctor import Check, examine
 from arc._facade.export import export_scope, export_store
 from arc._facade.importing import ImportReport, import_scope, import_store, is_whole_store
@@ -22,6 +30,7 @@ from arc._facade.run import Run
 from arc._facade.undo import Undo, UndoReport
 from arc._facade.wiring import Components
 from arc._runtime.inbox import give_answer
+from arc._runtime.runtime import MapOptions
 from arc._runtime.tasks import as_it_stands, result_of
 from arc._tools.local.undo_copies import UndoCopies
 from arc._tools.local.workspace import Workspace
@@ -70,6 +79,26 @@ class Arc:
                 return await self.run(prompt, **options)
 
         return run_blocking(run_and_close())
+
+    async def map(
+        self,
+        action: str,
+        items: str | Iterable[Any] | None = None,
+        *,
+        output_type: type[BaseModel] | dict[str, Any],
+        rows: str | PathLike[str] | None = None,
+        out: str | PathLike[str] | None = None,
+        limit: int | None = None,
+        fresh: bool = False,
+        **options: Unpack[MapRunOptions],
+    ) -> RunResult:
+        """Do one action for each file or dict of `items`, or each row of the table `rows`.
+
+        The result's `rows` have the typed answers, with their sources. An item that has been
+        answered before is not sent again, unless `fresh`.
+        """
+        mapping = MapOptions(items, rows, out, limit, fresh)
+        return await self.run(action, map=mapping, output_type=cast(Any, output_type), **options)
 
     async def stream(
         self, prompt: str | None = None, **options: Unpack[RunOptions]

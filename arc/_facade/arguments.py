@@ -1,6 +1,8 @@
 """Checking a run's arguments before anything is stored or sent."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from os import PathLike, fspath
 from typing import Any, TypedDict
 
 from pydantic import BaseModel
@@ -10,7 +12,8 @@ from arc._core.errors import ConfigError
 from arc._core.repository import MAX_ID_CHARS, is_usable_id
 from arc._core.text import did_you_mean, new_id, well_formed
 from arc._models.history import checked_history
-from arc._runtime.runtime import TaskRequest
+from arc._runtime.fields import checked_output_type
+from arc._runtime.runtime import MapOptions, TaskRequest
 
 MAX_PROMPT_CHARS = 4_000_000
 MAX_METADATA_BYTES = 100_000
@@ -31,6 +34,18 @@ class RunOptions(ResumeOptions, total=False):
     history: Sequence[Any] | None
     regions: Mapping[str, str] | None
     metadata: Mapping[str, Any] | None
+    direct: bool
+    map: MapOptions | None  # as `Arc.map` makes it
+
+
+class MapRunOptions(TypedDict, total=False):
+    model: str | None
+    scope: str | None
+    caller: Any
+    budget_usd: float | None
+    session_id: str | None
+    task_id: str | None
+    metadata: Mapping[str, Any] | None
 
 
 def checked_request(prompt: str | None, options: RunOptions) -> TaskRequest:
@@ -49,6 +64,11 @@ def checked_request(prompt: str | None, options: RunOptions) -> TaskRequest:
             f"The prompt is over {MAX_PROMPT_CHARS:,} characters: put the material in a file."
         )
     output_type, history = options.get("output_type"), options.get("history")
+    direct, mapping = bool(options.get("direct")), options.get("map")
+    if flow is not None and (direct or mapping):
+        raise ConfigError("A flow takes its own steps, so it cannot also be direct or a map.")
+    if mapping:
+        mapping, output_type = _checked_map(mapping), checked_output_type(output_type or {})
     if output_type and not (isinstance(output_type, type) and issubclass(output_type, BaseModel)):
         raise ConfigError(f"output_type must be a pydantic model class, not {output_type!r}.")
     return TaskRequest(
@@ -63,7 +83,28 @@ def checked_request(prompt: str | None, options: RunOptions) -> TaskRequest:
         metadata=_checked_metadata(options.get("metadata")),
         flow=flow,
         regions=None if regions is None else _checked_regions(regions),
+        direct=direct,
+        map=mapping,
     )
+
+
+def _checked_map(options: MapOptions) -> MapOptions:
+    items, limit = options.items, options.limit
+    if (items is None) == (options.rows is None):
+        raise ConfigError("Give a map either its items or a table of rows.")
+    if limit is not None and not (type(limit) is int and limit > 0):
+        raise ConfigError(f"limit must be a whole number of 1 or more, not {limit!r}.")
+    if items is None or isinstance(items, str | PathLike):
+        return replace(options, items=items and fspath(items))
+    listed = list(items) if isinstance(items, Iterable) and not isinstance(items, Mapping) else [0]
+    if all(isinstance(item, Mapping) for item in listed):
+        try:
+            return replace(options, items=from_json(to_json(listed, inf_nan_mode="null")))
+        except ValueError as error:
+            raise ConfigError(f"An item holds what JSON cannot: {error}") from None
+    if not all(isinstance(item, str | PathLike) for item in listed):
+        raise ConfigError("A map's items are a glob, a list of paths, or a list of dicts.")
+    return replace(options, items=listed)
 
 
 def _checked_regions(regions: Mapping[str, str]) -> dict[str, str]:

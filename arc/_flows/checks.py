@@ -15,10 +15,10 @@ from arc._flows.model import (
     kinds_of,
     tests_of,
 )
-from arc._flows.outputs import FieldError, output_type
 from arc._flows.references import Paths, output_fields, wrong_references
 from arc._flows.source import Place, Problem, unknown
 from arc._flows.templates import NAME, outside_expressions, placeholders, unquotable
+from arc._runtime.fields import FieldError, output_type
 from arc._tools.tool import Tool
 
 _RESERVED = ("prompt", "item", "meta", END, FAIL)
@@ -85,7 +85,7 @@ class Checks:
             yield Problem((*at, "for_each"), "Give a list, a glob or a placeholder.")
         elif stage.thread and stage.for_each is not None:
             roots = {path.partition(".")[0] for path in placeholders(stage.thread)}
-            if "item" not in roots:
+            if "item" not in roots and stage.output is None:
                 yield Problem((*at, "thread"), "With for_each, write {item} where each item goes.")
         try:
             output_type(stage.output)

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_serializer, field_validator
 
 from arc._flows.templates import as_text
+from arc._runtime.fields import STORED_SCHEMA
 
 END, FAIL = "end", "fail"
-STORED_SCHEMA = "$schema"  # the only key of an output that was a class in the author's process
 MAX_VISITS = 1_000
 MAX_STAGES = 500
 

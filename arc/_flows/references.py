@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from arc._core.text import did_you_mean
-from arc._flows.model import END, FAIL, STORED_SCHEMA, Flow, Stage, transitions
-from arc._flows.outputs import FieldError, output_type
+from arc._flows.model import END, FAIL, Flow, Stage, transitions
 from arc._flows.source import Place, Problem, unknown
 from arc._flows.templates import placeholders, spaced
+from arc._runtime.fields import STORED_SCHEMA, FieldError, output_type
 
 
 class Paths:
@@ -86,7 +86,7 @@ def _placeholder(flow: Flow, paths: Paths, place: Place, path: str) -> Iterator[
     root, *rest = path.split(".")
     user = str(place[1]) if place[0] == "stages" else None
     per_item = user and flow.stages[user].for_each is not None
-    roots = ["prompt", "meta", *flow.regions, *flow.stages]
+    roots = ["prompt", "meta", "today", *flow.regions, *flow.stages]
     roots += ["item"] if per_item and place[2] in ("thread", "expect_files") else []
     if root not in roots:
         hint = did_you_mean(root, roots) or f" For the text itself, write {{{{{path}}}}}."

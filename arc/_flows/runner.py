@@ -13,12 +13,10 @@ from langgraph.graph import END as GRAPH_END
 from langgraph.graph import START, StateGraph
 
 from arc._agent.journal import Conversation
-from arc._core.entries import EndEntry, FlowEntry, ReplyEntry, StageEntry, TurnEntry, UserEntry
+from arc._core.entries import EndEntry, FlowEntry, StageEntry, TurnEntry
 from arc._core.events import StageEnd, StageStart
-from arc._core.models import text_block
 from arc._core.records import FORMAT_VERSION, Visit
 from arc._core.text import clip
-from arc._core.transcript import REFUSED
 from arc._flows.model import END, FAIL, Flow, kind_of, transitions
 from arc._flows.stages import StageRun, open_turn, run_question, run_thread, run_tool, run_turn
 from arc._flows.state import State
@@ -29,7 +27,6 @@ from arc._runtime.running import RunningTask
 
 _RUNNERS = {"thread": run_thread, "orchestrator": run_turn, "tool": run_tool, "ask": run_question}
 _MASKED = ("text", "error", "output")
-_REMEMBERED_CHARS = 20_000
 
 
 class _Position(TypedDict):
@@ -51,6 +48,7 @@ class FlowRunner:
 
     def __post_init__(self) -> None:
         self._state = State(self.flow, self.prompt, self.regions, self.running.task.metadata)
+        self._state.values.setdefault("today", self.running.inputs.today())
         self._is_under_way = False  # the next visit began in an earlier attempt
 
     async def begin(self, prompt: str, history: list[dict[str, Any]] | None) -> None:
@@ -154,15 +152,10 @@ class FlowRunner:
 
     def _end(self, ending: EndEntry) -> None:
         """End the flow, and give the session its request and answer, for a follow-up."""
-        task, session = self.running.task, self.session
-        answer = clip(ending.error or ending.text, _REMEMBERED_CHARS).strip()
-        session.record(TurnEntry(id=task.id))
-        session.record(UserEntry(content=[text_block(task.prompt)]))
-        # A request that a stage's model refused would have the session's next one refused too.
-        stop_reason = "refusal" if REFUSED in (ending.error or "") else "end_turn"
-        content = [text_block(answer or "The flow has ended.")]
-        session.record(ReplyEntry(stop_reason=stop_reason, model="", content=content))
-        session.end(EndEntry(status=ending.status))
+        task = self.running.task
+        self.session.record(TurnEntry(id=task.id))
+        self.session.record_exchange(task.prompt, ending)
+        self.session.end(EndEntry(status=ending.status))
         self.log.end(ending)
 
 

@@ -16,20 +16,20 @@ from arc._core.entries import CallEntry, ToolResultEntry
 from arc._core.errors import ArcError, ModelError, StoreError, ToolError
 from arc._core.evidence import Evidence
 from arc._core.models import FALLING_BACK_TO
-from arc._core.records import Artifact, Episode, ThreadBatch
+from arc._core.records import Artifact, Episode, ThreadBatch, unverified_in
 from arc._core.repository import thread_log
 from arc._core.text import both_ends, derived_id, one_line
 from arc._flows.model import Stage
-from arc._flows.outputs import output_type
 from arc._flows.templates import Values, as_text, fill, render, render_code, render_command
+from arc._runtime.batch_results import episodes_behind
 from arc._runtime.episode import delivered
+from arc._runtime.fields import output_type
 from arc._runtime.inbox import Inbox
 from arc._runtime.orchestrator import Orchestrator
-from arc._runtime.orchestrator_tools import StageOptions, ThreadTools
+from arc._runtime.orchestrator_tools import StageOptions, ThreadTools, thread_id
 from arc._runtime.pool import ThreadPool
 from arc._runtime.running import RunningTask
 from arc._runtime.thread import clean_up
-from arc._runtime.typed_answers import schema_key
 from arc._tools.context import ThreadContext, ToolContext
 from arc._tools.local.workspace import Workspace
 from arc._tools.tool import Tool, describe_problems, tool
@@ -118,9 +118,7 @@ async def run_thread(step: StageRun) -> Outcome:
         "sections": step.sections,
         "inherited": step.files,
     }
-    if model:
-        fields["output_schema"] = model.model_json_schema()
-        running.output_types[schema_key(fields["output_schema"])] = model
+    fields["output_schema"] = running.schema_of(model)
     typed = _by_text(arguments.get("for_each"))
 
     def with_item(template: str, item: str) -> str:
@@ -128,7 +126,7 @@ async def run_thread(step: StageRun) -> Outcome:
 
     threads = ThreadTools(running, step.pool, step.log, StageOptions(fields, with_item))
     result = await step.call("Thread", arguments, [threads.thread], step.context())
-    episode_id = derived_id("ep", running.task.id, step.call_id, "")
+    episode_id = thread_id(running.task.id, step.call_id)
     if batch := step.pool.batches.get(episode_id):
         return await _batch_outcome(step, batch, typed, model)
     if episode := await running.runtime.repository.episodes.get(episode_id):
@@ -180,14 +178,15 @@ def _outcome(episode: Episode, model: type[BaseModel] | None) -> Outcome:
 async def _batch_outcome(
     step: StageRun, batch: ThreadBatch, typed: dict[str, Any], model: type[BaseModel] | None
 ) -> Outcome:
-    episodes = {
-        episode.id: episode
-        for episode in await step.running.runtime.repository.episodes_or_digests(batch.episode_ids)
-    }
+    episodes = await episodes_behind(batch, step.running.runtime.repository)
     rows = []
     for item, episode_id in zip(batch.items, batch.episode_ids, strict=True):
-        episode = episodes.get(episode_id) or Episode(summary="", status="failed")
+        own = episodes.get(episode_id)
+        episode = own and episodes.get(own.reused_from or own.id)
+        episode = episode or Episode(summary="", status="failed")
         row = {"item": typed.get(item, item), **_outcome(episode, model)}
+        if unverified := unverified_in(episode.sources):
+            row["unverified"] = unverified
         rows.append(row if model else {**row, "output": episode.report or episode.summary})
     digest = batch.digest or Episode(summary="")
     outcome = {"text": digest.summary, "output": rows, "artifacts": digest.artifacts}

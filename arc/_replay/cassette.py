@@ -44,6 +44,7 @@ class Cassette(ReplayHooks, ABC):
     """A recorder or a player. It is both the task's `Models` and its `ReplayHooks`."""
 
     models: Models  # the real ones
+    allows_reuse = False
 
     def __init__(self, path: Path, portable: Portable) -> None:
         self.path = path

@@ -156,6 +156,8 @@ class _Parts:
             elif block["type"] == "text":
                 is_notice = block["text"].startswith(_NOTICE)
                 (self.notices if is_notice else self.prompt).append(block["text"])
+            elif block["type"] == "image":  # of a file that was given, which may be drawn otherwise
+                self.notices.append("[An image]")
             elif block["type"] not in ("thinking", "redacted_thinking"):
                 self.prompt.append(_text(block))
 

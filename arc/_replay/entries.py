@@ -50,6 +50,8 @@ class Header(BaseModel):
     history: list[StoredMessage] | None = None
     metadata: dict[str, Any] | None = None
     regions: dict[str, str] | None = None
+    direct: bool = False
+    is_map: bool = False
     has_flow: bool = False
     output_type: str | None = None
     sandbox: str | None = None

@@ -62,12 +62,14 @@ class Player(Cassette):
                 raise ConfigError(f"A replay takes its {name} from the recording: leave it out.")
         if header.has_flow and "flow" not in given:
             raise ConfigError(f"{self.path} was recorded with a flow: give that flow again.")
+        if header.is_map and "map" not in given:
+            raise ConfigError(f"{self.path} was recorded by a map: replay it with the same map.")
         if header.output_type and "output_type" not in given:
             raise ConfigError(
                 f"{self.path} was recorded with the output_type {header.output_type}: "
                 "give that again."
             )
-        recorded = header.model_dump(include={"model", "metadata", "regions"})
+        recorded = header.model_dump(include={"model", "metadata", "regions", "direct"})
         prompt = self.portable.local(header.prompt) if prompt is None else prompt
         request = check(prompt, {**self.portable.local(recorded), **given, "budget_usd": None})
         history = request.history if "history" in given else self.portable.local(header.history)

@@ -195,6 +195,8 @@ async def _header(runtime: Runtime, request: TaskRequest) -> Header:
         history=request.history,
         metadata=request.metadata,
         regions=request.regions,
+        direct=request.direct,
+        is_map=request.map is not None,
         has_flow=request.flow is not None,
         output_type=request.output_type.__name__ if request.output_type else None,
         sandbox=runtime.sandbox,

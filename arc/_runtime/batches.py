@@ -1,137 +1,238 @@
-"""`for_each`: one call becomes a thread for each item, and their episodes become one digest."""
+"""`for_each`: finding a batch's items, and making an assignment of each that is still to do."""
 
 import asyncio
-from collections import Counter
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from arc._core.errors import ToolError
 from arc._core.records import Assignment, Episode, ThreadBatch
-from arc._core.text import one_line
-from arc._core.usage import Tokens
+from arc._core.text import derived_id, did_you_mean
+from arc._runtime.pool import ThreadPool
+from arc._runtime.reuse import READING_TOOLS
+from arc._runtime.running import RunningTask
 from arc._runtime.runtime import Runtime
+from arc._runtime.thread import ITEM_TAG
 from arc._tools.local.search import Deadline, find_files
 from arc._tools.local.workspace import Workspace
-from arc._tools.local.writing import FileWriter
 
 ITEM = "{item}"
-
-_DIGEST_CHARS = 20_000
-_SUMMARY_CHARS = (200, 2_000)  # the least and the most that one item gets
+_PLACEHOLDER = re.compile(r"\{item(?:\.([^{}\n]+))?\}")
 _GLOB_SECONDS = 60.0
 
+Fill = Callable[[str, str], str]  # puts an item into a template
 
-async def items_of(for_each: str | Sequence[Any], runtime: Runtime) -> list[str]:
-    """The items of a list or a glob as text, in order and without repeats."""
-    limit = runtime.settings.max_items
-    if isinstance(for_each, str):
-        items = await asyncio.to_thread(_matching_files, runtime.workspace, for_each, limit + 1)
+
+@dataclass(frozen=True)
+class Items:
+    """A batch's items as text, and where they came from, under the names of `ThreadBatch`."""
+
+    items: list[str]
+    glob: str | None = None
+    items_are_json: bool = False
+    table: str | None = None
+    places: list[str] = field(default_factory=list)
+    out: str | None = None
+    left_out: int = 0
+
+    def first(self, count: int | None) -> "Items":
+        items = self.items[:count]
+        left_out = len(self.items) - len(items)
+        return replace(self, items=items, places=self.places[:count], left_out=left_out)
+
+    def without_repeats(self) -> "Items":
+        return replace(self, items=list(dict.fromkeys(self.items)))
+
+
+async def items_of(given: str | Sequence[Any], runtime: Runtime, out: str | None = None) -> Items:
+    """The items of a list, or of a glob less the file `out` that the results go to."""
+    limit, workspace = runtime.settings.max_items, runtime.workspace
+    if isinstance(given, str):
+        files = await asyncio.to_thread(_matching_files, workspace, given, limit + 1, out)
+        found = Items(files, glob=given, out=out)
     else:
-        items = [item if isinstance(item, str) else to_json(item).decode() for item in for_each]
-    if not items:
-        raise ToolError("for_each gives no items. Pass a list, or a glob that matches files.")
-    if len(items) > limit:
-        raise ToolError(f"for_each gives over {limit:,} items (max_items). Split the work.")
-    return list(dict.fromkeys(items))
+        texts = [item if isinstance(item, str) else to_json(item).decode() for item in given]
+        found = Items(texts, items_are_json=all(isinstance(i, Mapping) for i in given), out=out)
+    if not found.items:
+        cause = f"no file matches {given!r}" if isinstance(given, str) else "the list is empty"
+        raise ToolError(f"There are no items: {cause}.")
+    if len(found.items) > limit:
+        raise ToolError(f"There are over {limit:,} items (max_items). Split the work.")
+    return found
 
 
-def _matching_files(workspace: Workspace, pattern: str, most: int) -> list[str]:
+async def rows_of_table(path: Path, runtime: Runtime, out: str | None) -> Items:
+    from arc._tables.reading import read_rows
+
+    settings, name = runtime.settings, runtime.workspace.relative(path)
+    rows = await asyncio.to_thread(read_rows, path, name, settings.encodings, settings.max_items)
+    # Masked, as Read would have shown them.
+    items = [to_json(runtime.masker.mask_json(cells)).decode() for _, cells in rows]
+    return Items(items, None, True, name, [place for place, _ in rows], out)
+
+
+def _matching_files(workspace: Workspace, pattern: str, most: int, out: str | None) -> list[str]:
     try:
-        files = islice(find_files(workspace, pattern, Deadline(_GLOB_SECONDS)), most)
-        return [workspace.shown(path) for path in files]
+        files = find_files(workspace, pattern, Deadline(_GLOB_SECONDS))
+        inputs = (path for path in files if workspace.relative(path) != out)
+        return [workspace.shown(path) for path in islice(inputs, most)]
     except TimeoutError:
-        raise ToolError("The for_each glob took too long. Narrow it to a folder.") from None
+        raise ToolError(f"The glob {pattern!r} took too long. Narrow it to a folder.") from None
 
 
-def expand(
-    template: Assignment, ids: Mapping[str, str], fill: Callable[[str, str], str]
-) -> list[Assignment]:
-    """An assignment for each item of `ids`. `fill` puts an item into a text of the template."""
-    return [
-        template.model_copy(
-            update={
-                "id": episode_id,
-                "index": template.index + position,
-                "action": fill(template.action, item),
-                "expect_files": [fill(path, item) for path in template.expect_files],
-                "batch_id": template.id,
-            }
-        )
-        for position, (item, episode_id) in enumerate(ids.items())
-    ]
+def names_item(template: str) -> bool:
+    return bool(_PLACEHOLDER.search(template))
 
 
-def digest_of(batch: ThreadBatch, episodes: Sequence[Episode], runtime: Runtime) -> Episode:
-    """Write every result to a file, and describe the batch as one episode. Touches the disk."""
-    items = dict(zip(batch.episode_ids, batch.items, strict=True))
-    results = [(runtime.masker.mask(items[episode.id]), episode) for episode in episodes]
-    counts = Counter(episode.status for episode in episodes)
-    lines = [f"{len(items):,} items: " + ", ".join(f"{n:,} {s}" for s, n in counts.most_common())]
-    lines.append(_saved(batch, results, runtime.workspace))
-    failures = [(item, episode) for item, episode in results if not episode.success]
-    room = min(_DIGEST_CHARS, runtime.settings.max_tool_output * 3 // 4)
-    if failures:
-        lines.append(f'To redo only the items that did not complete, pass for_each="{batch.id}".')
-        described = (
-            f"- {one_line(i, 200)} ({e.id}, {e.status}): {one_line(e.error or '', 300)}"
-            for i, e in failures
-        )
-        lines += ["Not completed:", *_fitting(described, len(failures), room // 2)]
-    if done := [(item, episode) for item, episode in results if episode.success]:
-        room -= sum(map(len, lines))
-        share = min(max(room // len(done) - 60, _SUMMARY_CHARS[0]), _SUMMARY_CHARS[1])
-        described = (
-            f"- {one_line(i, 200)} ({e.id}): {one_line(e.summary, share)}" for i, e in done
-        )
-        lines += ["Completed:", *_fitting(described, len(done), room)]
-    usage = Tokens()
-    for episode in episodes:
-        usage.add(episode.usage)
-    return Episode(
-        id=batch.id,
-        scope=batch.scope,
-        task_id=batch.task_id,
-        action=runtime.masker.mask(batch.action),
-        summary="\n".join(lines),
-        status="incomplete" if failures else "completed",
-        steps=sum(episode.steps for episode in episodes),
-        duration_ms=sum(episode.duration_ms for episode in episodes),
-        usage=usage,
-        files_modified=list(dict.fromkeys(p for e in episodes for p in e.files_modified)),
-        file_hashes={a.path: a.sha256 for e in episodes for a in e.artifacts},
-        artifacts=list({a.path: a for e in episodes for a in e.artifacts}.values()),
+def with_item(template: str, item: str) -> str:
+    """Fill in `{item}` and, for an item that is a JSON object, `{item.KEY}`."""
+
+    def value(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return item
+        try:
+            cells = dict(from_json(item))
+        except (ValueError, TypeError):
+            raise ToolError(f"{match[0]} needs items that have fields. Write {ITEM}.") from None
+        if match[1] not in cells:
+            hint = did_you_mean(match[1], cells) or f" It has: {', '.join(cells)}."
+            raise ToolError(f"An item has no {match[1]!r} for {match[0]}.{hint}")
+        cell = cells[match[1]]
+        return cell if isinstance(cell, str) else to_json(cell).decode()
+
+    return _PLACEHOLDER.sub(value, template)
+
+
+async def add_batch(
+    running: RunningTask,
+    pool: ThreadPool,
+    template: Assignment,
+    items: Items,
+    call_id: str,
+    done: Mapping[str, str],
+    fill: Fill | None = None,
+) -> None:
+    """Store the batch, and an assignment for each item that has no episode in `done`.
+
+    `fill` is a flow's, which has placeholders of its own.
+    """
+    task, workspace = running.task, running.runtime.workspace
+    template.is_row = template.output_schema is not None
+    dated = template
+    if not fill:
+        dated = template.model_copy(update={"action": running.inputs.dated(template.action)})
+
+    def to_do() -> tuple[dict[str, str], list[Assignment]]:
+        ids = {i: done.get(i) or derived_id("ep", task.id, call_id, "item", i) for i in items.items}
+        new = [(item, each) for item, each in ids.items() if item not in done and each not in pool]
+        made = [
+            _for_item(dated, item, items, fill or with_item, workspace).model_copy(
+                update={"id": each, "index": template.index + position}
+            )
+            for position, (item, each) in enumerate(new)
+        ]
+        check_paths(made, running.runtime)
+        for each in made if template.inherited else ():  # only those that it must deliver
+            each.inherited = {p: h for p, h in each.inherited.items() if p in each.expect_files}
+        return ids, made
+
+    ids, assignments = await asyncio.to_thread(to_do)
+    await pool.add_many(assignments)
+    shared = template.model_dump(include={"id", "task_id", "action", "background"})
+    batch = ThreadBatch(
+        **shared, **vars(items), scope=task.scope, episode_ids=[ids[i] for i in items.items]
     )
+    # A flow's own placeholders are filled in, so that a later task can run it without the flow.
+    batch.template = _filled(template, ITEM, fill) if fill else template
+    pool.add_batch(batch)
 
 
-def _saved(batch: ThreadBatch, results: Sequence[tuple[str, Episode]], workspace: Workspace) -> str:
-    rows = (
-        {
-            "item": item,
-            "episode_id": episode.id,
-            "status": episode.status,
-            "summary": episode.summary,
-            "error": episode.error,
-            "files": episode.files_modified,
-        }
-        for item, episode in results
-    )
+def _filled(template: Assignment, item: str, fill: Fill) -> Assignment:
+    lists = {
+        n: [fill(path, item) for path in getattr(template, n)] for n in ("expect_files", "files")
+    }
+    return template.model_copy(update={"action": fill(template.action, item), **lists})
+
+
+def _for_item(
+    template: Assignment, item: str, items: Items, fill: Fill, workspace: Workspace
+) -> Assignment:
+    """A typed item is given the file that it names, or else is shown itself."""
+    made = _filled(template, item, fill)
+    made.batch_id, made.table_row = template.id, item if items.table else None
+    if template.is_row and not items.items_are_json and (items.glob or _is_file(workspace, item)):
+        made.files = list(dict.fromkeys([item, *made.files]))
+    elif template.is_row and not names_item(template.action):
+        made.sections = [*made.sections, (ITEM_TAG, item)]
+    return made
+
+
+def _is_file(workspace: Workspace, item: str) -> bool:
+    with suppress(ToolError, OSError):
+        return workspace.resolve(item).is_file()
+    return False
+
+
+def check_paths(assignments: Iterable[Assignment], runtime: Runtime) -> None:
+    """Give each expected file the name that records use, or raise ToolError. Touches the disk."""
+    workspace = runtime.workspace
+
+    def checked(path: str) -> str:
+        # A sandbox knows the output folder by these names, whatever it is called here.
+        if runtime.sandbox and path.startswith(("/outputs/", "outputs/")):
+            path = str(workspace.output_dir / path.partition("outputs/")[2])
+        return workspace.relative(workspace.resolve(path, write=True))
+
+    for each in assignments:
+        each.expect_files = [checked(path) for path in each.expect_files]
+
+
+async def items_again(earlier: ThreadBatch, runtime: Runtime) -> Items:
+    """An earlier batch's items as they now are. Its paths are stored ones, so are checked anew."""
+    workspace, out = runtime.workspace, earlier.out
+    if earlier.table:  # only the user's own command reads a table past the rules for Read
+        raise ToolError(f"That batch was over the rows of {earlier.table}. `arc map` repeats it.")
     try:
-        path = workspace.resolve(workspace.output_dir / "batches" / f"{batch.id}.jsonl", write=True)
-        FileWriter().change(path, lambda: b"".join(to_json(row) + b"\n" for row in rows))
-    except (OSError, ToolError) as error:
-        return f"The results could not be saved to a file ({error}); Inspect shows each one."
-    fields = "item, episode_id, status, summary, error, files"
-    return f"All results are in {workspace.shown(path)}, a JSON object a line: {fields}."
+        await asyncio.to_thread(workspace.resolve, out or ".", write=True)
+    except ToolError:
+        out = None
+    if earlier.glob:
+        return await items_of(earlier.glob, runtime, out)
+    return Items(earlier.items, items_are_json=earlier.items_are_json, out=out)
 
 
-def _fitting(lines: Iterable[str], count: int, room: int) -> list[str]:
-    shown: list[str] = []
-    for line in lines:
-        room -= len(line) + 1
-        if room < 0:
-            return [*shown, f"… and {count - len(shown):,} more, in the file."]
-        shown.append(line)
-    return shown
+async def still_done(
+    earlier: ThreadBatch, template: Assignment, runtime: Runtime
+) -> dict[str, str]:
+    """The episode of each item that completed in an earlier batch, and need not run again.
+
+    A typed item of another task that only read is left to `Reuse`, which knows more of its inputs.
+    """
+    if template.output_schema != (earlier.template and earlier.template.output_schema):
+        return {}
+    episodes = await runtime.repository.episodes.get_many(earlier.episode_ids)
+    items = dict(zip(earlier.episode_ids, earlier.items, strict=True))
+
+    def holds(episode: Episode) -> bool:
+        is_own = episode.task_id == template.task_id
+        if episode.is_row and not is_own and {c.name for c in episode.tool_calls} <= READING_TOOLS:
+            return False
+        return episode.success and _is_unchanged(items[episode.id], episode, runtime.workspace)
+
+    return {items[e.id]: e.id for e in await asyncio.to_thread(list, filter(holds, episodes))}
+
+
+def _is_unchanged(item: str, episode: Episode, workspace: Workspace) -> bool:
+    """Whether the file that an item names, if it names one, is as its thread left it."""
+    now = workspace.describe(item)
+    if now is None:
+        return True
+    if now.path in episode.file_hashes:
+        return now.sha256 == episode.file_hashes[now.path]
+    return (workspace.root / now.path).stat().st_ctime <= episode.created_at.timestamp()

@@ -33,13 +33,20 @@ async def leave_episode(
     runtime = running.runtime
     episode, trace = await asyncio.to_thread(_observe, running, assignment, conversation, shown_ids)
     report = episode.summary
-    episode.summary = await runtime.compress(episode, trace, running.ledger.meter("consolidation"))
+    if not _is_data(episode):
+        meter = running.ledger.meter("consolidation")
+        episode.summary = await runtime.compress(episode, trace, meter)
     episode.report = "" if report in episode.summary else report
     running.inbox.withdraw_unanswered(episode.id)
     running.journal.stage(runtime.repository.episodes.put(episode))
     await running.journal.flush()
     running.reporter(episode.id).emit(ThreadEnd(episode=episode))
     return episode
+
+
+def _is_data(episode: Episode) -> bool:
+    """Whether a program reads its report, which must then be neither cut nor reworded."""
+    return episode.is_row or episode.output is not None
 
 
 def _observe(
@@ -60,10 +67,16 @@ def _observe(
         session_id=task.session_id,
         index=assignment.index,
         action=masker.mask(assignment.action),
-        summary=masker.mask(_report(turn, ending, running.inputs)),
+        summary=masker.mask(ending.document or _report(turn, ending, running.inputs)),
         status=ending.status,
         error=clip(masker.mask(ending.error), 2_000) if ending.error is not None else None,
         output=masker.mask_json(from_json(ending.document)) if ending.document else None,
+        sources={
+            path: source.model_copy(update={"passage": masker.mask(source.passage)})
+            for path, source in ending.sources.items()
+        },
+        is_row=assignment.is_row,
+        reused_from=ending.reused_from,
         tool_calls=[_tool_call(call, result, masker) for call, result in turn.calls],
         files_read=evidence.read,
         files_modified=evidence.modified,
@@ -75,7 +88,7 @@ def _observe(
         left_behind=evidence.left_behind,
         warnings=masker.mask_json([*evidence.warnings, *_unapplied(evidence)]),
         model=turn.model or runtime.models.resolve(assignment.model).model,
-        tier=runtime.models.resolve(assignment.model).tier,
+        tier=runtime.models.resolve(turn.escalated_to or assignment.model).tier,
         **turn.setting,
         steps=turn.steps,
         usage=running.ledger.usage.by_thread.get(assignment.id, Tokens()),
@@ -83,7 +96,8 @@ def _observe(
         parent_episode_ids=assignment.context_episode_ids,
         recalled_ids=list(dict.fromkeys(recalled_ids)),
     )
-    if episode.summary and episode.success and runtime.settings.compressor == "template":
+    is_plain = episode.summary and episode.success and runtime.settings.compressor == "template"
+    if is_plain or _is_data(episode):
         return episode, []  # the template wants only the report, and masking a trace is slow
     history = conversation.transcript.full_history
     history = _before_the_refusal(history) if turn.was_refused else history

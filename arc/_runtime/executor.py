@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from arc._core.records import Assignment, Episode
+from arc._runtime.row_thread import RowThread
 from arc._runtime.running import RunningTask
 from arc._runtime.thread import Thread, ThreadSpec
 
@@ -25,6 +26,10 @@ class CacheWarmup:
             self.is_warm.set()
 
 
+def thread_class(assignment: Assignment) -> type[Thread]:
+    return RowThread if assignment.is_row else Thread
+
+
 class ThreadExecutor(Protocol):
     async def run(self, assignment: Assignment, spec: ThreadSpec, warmup: CacheWarmup) -> Episode:
         """Start or continue a thread. It may suspend, and cancelling this stops the thread."""
@@ -40,7 +45,9 @@ class LocalExecutor:
     running: RunningTask
 
     async def run(self, assignment: Assignment, spec: ThreadSpec, warmup: CacheWarmup) -> Episode:
-        return await Thread(self.running, assignment, spec, warmup.is_warm.set, warmup.wait).run()
+        return await thread_class(assignment)(
+            self.running, assignment, spec, warmup.is_warm.set, warmup.wait
+        ).run()
 
     async def reclaim(self, episode_id: str) -> None:
         """Nothing to do, since only this process writes its threads' journals."""

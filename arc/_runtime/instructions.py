@@ -12,9 +12,8 @@ from pathlib import Path, PurePosixPath
 
 from arc._agent.journal import Conversation
 from arc._core.errors import ToolError
-from arc._core.models import Block, Message
+from arc._core.models import Block, Message, section
 from arc._core.text import well_formed
-from arc._runtime.messages import section
 from arc._runtime.runtime import Runtime
 from arc._tools.local.reading import open_regular, text_chunks
 from arc._tools.local.sensitive import holds_credentials, is_credential_name

@@ -1,13 +1,12 @@
 """Arc's own wording in what a model is sent: tagged sections, and episodes as text."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
-from arc._core.models import Block, text_block
-from arc._core.records import Episode
+from arc._core.models import Block, section
+from arc._core.records import Episode, unverified_in
 from arc._core.text import clip
 from arc._tools.local.names import first_few
 from arc._tools.local.workspace import Workspace
@@ -19,14 +18,6 @@ _LISTED_FILES = 50
 @cache
 def builtin_prompt(name: str) -> str:
     return files(__package__).joinpath("prompts", f"{name}.md").read_text("utf-8").strip()
-
-
-def section(tag: str, body: str) -> list[Block]:
-    """A tagged block, or none if it would be empty. The body cannot close the tag."""
-    if not body.strip():
-        return []
-    body = re.sub(rf"<(?=/?(?:{tag}|arc-notice)\b)", "&lt;", body)
-    return [text_block(f"<{tag}>\n{body}\n</{tag}>")]
 
 
 def sections(tagged: Sequence[tuple[str, str]]) -> list[Block]:
@@ -46,6 +37,7 @@ def describe_episode(
         ("Files modified", episode.files_modified),
         ("Artifacts", [f"{a.path} ({a.size:,} bytes)" for a in episode.artifacts]),
         ("Replaced, with the earlier version kept", list(episode.replaced)),
+        ("Values not found in their source", unverified_in(episode.sources)),
         ("Warnings", episode.warnings),
     ):
         if paths:

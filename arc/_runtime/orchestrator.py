@@ -10,11 +10,12 @@ from arc._agent.clock import Clock
 from arc._agent.journal import Conversation, FollowUp
 from arc._core.entries import EndEntry, UserEntry, WithdrawnEntry
 from arc._core.errors import Suspended
-from arc._core.models import notice_block, text_block
+from arc._core.models import notice_block, section, text_block
+from arc._core.records import unverified_in
 from arc._runtime.graph import run_graph
 from arc._runtime.instructions import Instructions, unless_held
-from arc._runtime.messages import builtin_prompt, section, sections
-from arc._runtime.orchestrator_tools import MemoryTools, ThreadTools
+from arc._runtime.messages import builtin_prompt, sections
+from arc._runtime.orchestrator_tools import MemoryTools, ThreadTools, thread_id
 from arc._runtime.pool import ThreadPool
 from arc._runtime.running import RunningTask
 from arc._runtime.typed_answers import answer_format, judge_typed
@@ -54,7 +55,7 @@ class Orchestrator:
             notice = await self._running.inputs.withdrawal(transcript.refused)
             session.record(WithdrawnEntry(content=[notice_block(notice)]))
         seen = transcript.recalled_ids if history is None else []
-        inputs = await self._running.inputs.for_orchestrator(prompt, seen)
+        inputs = await self._running.inputs.for_orchestrator(prompt, seen, self._running.caller)
         earlier, files = transcript.messages if history is None else [], inputs.instructions
         content = [
             *(unless_held(files.text, earlier) if files else []),
@@ -106,13 +107,38 @@ class Orchestrator:
         if self._restored and (blocks := unless_held(self._restored.text, transcript.messages)):
             self._session.notify("instructions", blocks[0]["text"])
 
+    async def known_reply(self) -> str | None:
+        """The report of a final thread, if it has completed and nothing else needs an answer."""
+        turn, pool = self._session.transcript.turn, self._pool
+        if turn.stop_reason != "tool_use" or turn.mail or not turn.rounds:
+            return None
+        calls = [each for each in turn.rounds[-1] if each[0]["name"] != "Remember"]
+        if len(calls) != 1 or any(result.is_error for _, result in turn.rounds[-1]):
+            return None
+        [(call, result)] = calls
+        assignment = pool.assignments.get(thread_id(self._running.task.id, call["id"]))
+        is_waiting = any(e.background and e.id not in turn.evidence.collected for e in pool.calls)
+        if not (assignment and assignment.final) or is_waiting:
+            return None
+        episode = await self._runtime.repository.episodes.get(assignment.id)
+        # A hook may have rewritten the result, and then the report must not get past it.
+        is_rewritten = "after_tool" in self._runtime.hooks.named and (
+            episode is None or not result.text.endswith(episode.summary)
+        )
+        if not episode or is_rewritten or episode.left_behind or unverified_in(episode.sources):
+            return None
+        return episode.report or episode.summary
+
     async def judge(self, reply: str) -> EndEntry | FollowUp:
         if self._output_type is None and not self._running.task.typed:
             return EndEntry(status="completed", text=reply)
         # A task that is resumed without its type can still be held to JSON.
         expected: type[BaseModel] = self._output_type or RootModel[JsonValue]
         return judge_typed(
-            self._session.transcript.turn, reply, expected, on_valid=self._valid.append
+            self._session.transcript.turn,
+            reply,
+            expected,
+            on_valid=lambda valid, _: self._valid.append(valid),
         )
 
     def out_of_steps(self) -> EndEntry:

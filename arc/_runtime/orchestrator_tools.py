@@ -1,18 +1,28 @@
 """The orchestrator's tools: `Thread` and `Wait`, and `Inspect`, `Recall` and `Remember`."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from arc._agent.journal import Conversation
-from arc._core.errors import Suspended, ToolError
+from arc._core.errors import InvalidCallError, Suspended, ToolError
 from arc._core.models import as_plain_text
 from arc._core.records import Assignment, Episode, EpisodeTrace, ThreadBatch
 from arc._core.text import derived_id, did_you_mean
-from arc._runtime.batches import ITEM, expand, items_of
+from arc._runtime.batches import (
+    ITEM,
+    Fill,
+    add_batch,
+    check_paths,
+    items_again,
+    items_of,
+    names_item,
+    still_done,
+)
+from arc._runtime.fields import checked_output_type
 from arc._runtime.messages import describe_episode
 from arc._runtime.pool import ThreadPool
 from arc._runtime.running import RunningTask
@@ -21,8 +31,18 @@ from arc._tools.tool import Tool, ToolResponse, tool
 
 _NO_TRACE = "[No trace is kept for this episode.]"
 _FOOTER_ROOM = 250
+# What running a batch again takes from the store. `local` would widen what its threads may do.
+_REPEATED = {
+    *("action", "model", "max_steps", "expect_files", "files", "output_schema", "skill"),
+    *("tools", "sections", "context_episode_ids"),
+}
 
 Many = Annotated[list[str], Field(max_length=1_000)]
+
+
+def thread_id(task_id: str, call_id: str) -> str:
+    """The id of the episode, or of the batch, that a `Thread` call leaves."""
+    return derived_id("ep", task_id, call_id, "")
 
 
 @dataclass(frozen=True)
@@ -30,7 +50,7 @@ class StageOptions:
     """What a flow's stage adds to its `Thread` call."""
 
     fields: dict[str, Any]  # of each assignment, which no argument gives
-    fill: Callable[[str, str], str]  # puts an item into a template
+    fill: Fill
 
 
 class ThreadTools:
@@ -56,6 +76,7 @@ class ThreadTools:
             "skill": runtime.skills.catalogue,
             "local": runtime.sandbox,
             "background": runtime.toolset.offers("Wait"),
+            "final": not self._running.task.typed,
         }
         return [self.thread.without(*(name for name, met in needs.items() if not met)), self.wait]
 
@@ -64,7 +85,8 @@ class ThreadTools:
     async def thread(
         self,
         context: ToolContext,
-        action: Annotated[str, Field(pattern=r"\S", description="Complete instructions.")],
+        action: Annotated[str, Field(pattern=r"\S", description="Complete instructions.")]
+        | None = None,
         model: Annotated[str | None, Field(description="A tier: fast, medium or strong.")] = None,
         context_episode_ids: Annotated[
             Many | None, Field(description="Episodes whose reports it needs.")
@@ -74,9 +96,24 @@ class ThreadTools:
         for_each: Annotated[
             list[Any] | str | None,
             Field(
-                description="A list or glob: a thread for each {item} in action and expect_files."
+                description="A list or glob: a thread for each {item} in action, files and "
+                "expect_files. Or, with no action, an earlier batch's id."
             ),
         ] = None,
+        output: Annotated[
+            dict[str, Any] | None,
+            Field(
+                description='Fields of a JSON answer, as in {"total": "number: amount due", "due": '
+                '"date?", "ok": "yes|no", "lines": [{"name": "string"}]}.'
+            ),
+        ] = None,
+        files: Annotated[
+            Annotated[list[str], Field(max_length=20)] | None,
+            Field(description="Files to show it at once."),
+        ] = None,
+        final: Annotated[
+            bool, Field(description="If it completes, its report is your answer to the user.")
+        ] = False,
         skill: Annotated[str | None, Field(description="The name of a skill it needs.")] = None,
         local: Annotated[
             bool, Field(description="Run its commands on the user's machine, not in the sandbox.")
@@ -87,33 +124,25 @@ class ThreadTools:
     ) -> ToolResponse:
         """Have a thread do one action, and get its episode. Calls in one reply run concurrently."""
         running, runtime = self._running, self._runtime
-        episode_id = derived_id("ep", running.task.id, context.call_id, "")
+        episode_id = thread_id(running.task.id, context.call_id)
         async with self._in_order:  # so that indexes follow the order of the calls
             if episode_id not in self._pool:
-                model = model or runtime.settings.thread_model
-                runtime.models.resolve(model)
-                if running.task.budget_usd:
-                    runtime.models.check_prices(model)
                 parents = await self.episodes(context_episode_ids or [])
-                assignment = Assignment(
-                    id=episode_id,
-                    task_id=running.task.id,
-                    index=len(self._pool.assignments),
-                    action=action,
-                    model=model,
-                    max_steps=max_steps,
-                    context_episode_ids=[parent.id for parent in parents],
-                    expect_files=expect_files or [],
-                    skill=runtime.skills.named(skill).name if skill else None,
-                    local=local,
-                    background=background,
-                    **(self._stage.fields if self._stage else {}),
-                )
-                self._check_thread_limit()
-                if for_each is None:
-                    self._pool.add(*await self._with_checked_paths([assignment]))
-                else:
-                    await self._add_batch(assignment, for_each, context.call_id)
+                given = {
+                    "action": action,
+                    "model": model,
+                    "max_steps": max_steps,
+                    "context_episode_ids": [parent.id for parent in parents],
+                    "expect_files": expect_files,
+                    "files": files,
+                    "output_schema": running.schema_of(checked_output_type(output)),
+                    "skill": runtime.skills.named(skill).name if skill else None,
+                    "local": local,
+                    "background": background,
+                    "final": final and for_each is None and not (background or running.task.typed),
+                }
+                given = {name: value for name, value in given.items() if value}
+                await self._add(episode_id, given, for_each, context.call_id)
             thread = self._pool.start(episode_id)
         if background:
             return ToolResponse(f"Episode {episode_id}: running in the background. Wait for it.")
@@ -161,51 +190,59 @@ class ThreadTools:
             )
         return episodes
 
-    async def _add_batch(
-        self, template: Assignment, for_each: list[Any] | str, call_id: str
+    async def _add(
+        self, episode_id: str, given: dict[str, Any], for_each: list[Any] | str | None, call_id: str
     ) -> None:
-        """Store an assignment for each item that is still to do, and the batch that holds them."""
-        pool, task, stage = self._pool, self._running.task, self._stage
-        if stage:  # each visit does its work afresh
-            items, done = await items_of(for_each, self._runtime), dict[str, str]()
-        else:
-            items, done = await self._items_with_earlier_work(template, for_each)
-        named = ((i, done.get(i) or derived_id("ep", task.id, call_id, "item", i)) for i in items)
-        ids: dict[str, str] = await asyncio.to_thread(dict, named)
-        to_do = {item: each for item, each in ids.items() if item not in done and each not in pool}
-        fill = stage.fill if stage else lambda text, item: text.replace(ITEM, item)
-        assignments = await asyncio.to_thread(expand, template, to_do, fill)
-        await self._with_checked_paths(assignments)
-        for each in assignments if template.inherited else ():  # only those that it must deliver
-            each.inherited = {
-                p: each.inherited[p] for p in each.expect_files if p in each.inherited
-            }
-        await pool.add_many(assignments)
-        shared = template.model_dump(include={"id", "task_id", "action", "background"})
-        pool.add_batch(
-            ThreadBatch(**shared, scope=task.scope, items=items, episode_ids=list(ids.values()))
-        )
-
-    async def _items_with_earlier_work(
-        self, template: Assignment, for_each: list[Any] | str
-    ) -> tuple[list[str], dict[str, str]]:
-        """The items and, if the call retries a batch, the episodes of those that had completed."""
-        if ITEM not in template.action:
-            raise ToolError(f"With for_each, write {ITEM} in the action where each item goes.")
-        if isinstance(for_each, str) and (earlier := await self._batch(for_each)):
+        """Store what a call asks for. `given` are the fields that its arguments fill."""
+        running, runtime, pool, stage = self._running, self._runtime, self._pool, self._stage
+        earlier = await self._batch(for_each) if isinstance(for_each, str) and not stage else None
+        if earlier:
             await self.episodes([earlier.id])
-            items = earlier.items
+            given = self._as_before(earlier, given)
+        if "action" not in given:
+            raise InvalidCallError("Invalid arguments for Thread: action: Field required.")
+        assignment = Assignment(
+            id=episode_id,
+            task_id=running.task.id,
+            index=len(pool.assignments),
+            **{"model": runtime.settings.thread_model, **given, **(stage.fields if stage else {})},
+        )
+        running.check_model(assignment.model)
+        self._check_thread_limit()
+        if for_each is None:
+            if not stage:
+                assignment.action = running.inputs.dated(assignment.action)
+            if assignment.expect_files:
+                await asyncio.to_thread(check_paths, [assignment], runtime)
+            return pool.add(assignment)
+        if stage:  # each visit does its work afresh, but for what a typed item can reuse
+            items = (await items_of(for_each, runtime)).without_repeats()
+            return await add_batch(running, pool, assignment, items, call_id, {}, stage.fill)
+        if not (
+            assignment.output_schema or any(map(names_item, [assignment.action, *assignment.files]))
+        ):
+            raise ToolError(f"With for_each, write {ITEM} in the action where each item goes.")
+        if earlier:
+            items = await items_again(earlier, runtime)
         else:
-            items = await items_of(for_each, self._runtime)
-            same = [each for each in self._pool.batches.values() if each.action == template.action]
+            items = (await items_of(for_each, runtime)).without_repeats()
+            same = [each for each in pool.batches.values() if each.action == assignment.action]
             # Repeating a batch that had failures is a retry. Repeating one that had none is not.
             earlier = next((b for b in same[-1:] if b.digest and not b.digest.success), None)
-        if earlier is None:
-            return items, {}
-        episodes = await self._runtime.repository.episodes_or_digests(earlier.episode_ids)
-        completed = {episode.id for episode in episodes if episode.success}
-        results = zip(earlier.items, earlier.episode_ids, strict=True)
-        return items, {item: each for item, each in results if each in completed}
+        done = await still_done(earlier, assignment, runtime) if earlier else {}
+        await add_batch(running, pool, assignment, items, call_id, done)
+
+    def _as_before(self, earlier: ThreadBatch, given: dict[str, Any]) -> dict[str, Any]:
+        """An earlier batch's fields, under those that the call gives anew.
+
+        An action without `{item}`, such as "run it again", replaces only one that had none.
+        """
+        before = {"action": earlier.action}
+        if earlier.template:
+            before = earlier.template.model_dump(include=_REPEATED, exclude_defaults=True)
+        if names_item(before["action"]) and not names_item(given.get("action", "")):
+            given = {name: value for name, value in given.items() if name != "action"}
+        return before | given
 
     async def _batch(self, batch_id: str) -> ThreadBatch | None:
         """The batch with this id, of this task or an earlier one."""
@@ -233,23 +270,6 @@ class ThreadTools:
         limit = self._runtime.settings.max_threads
         if len(self._pool.assignments) >= limit and len(self._pool.calls) >= limit:
             raise Suspended("max_threads", f"The task has used its {limit} threads (max_threads).")
-
-    async def _with_checked_paths(self, assignments: list[Assignment]) -> list[Assignment]:
-        workspace = self._runtime.workspace
-
-        def checked(path: str) -> str:
-            # A sandbox knows the output folder by these names, whatever it is called here.
-            if self._runtime.sandbox and path.startswith(("/outputs/", "outputs/")):
-                path = str(workspace.output_dir / path.partition("outputs/")[2])
-            return workspace.relative(workspace.resolve(path, write=True))
-
-        def check() -> None:
-            for each in assignments:
-                each.expect_files = [checked(path) for path in each.expect_files]
-
-        if any(each.expect_files for each in assignments):
-            await asyncio.to_thread(check)
-        return assignments
 
 
 @dataclass

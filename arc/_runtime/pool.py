@@ -9,13 +9,13 @@ from arc._core.entries import EndEntry
 from arc._core.errors import NotFoundError, Suspended
 from arc._core.records import Assignment, Episode, ThreadBatch
 from arc._core.transcript import Transcript
-from arc._runtime.batches import digest_of
+from arc._runtime.batch_results import digest_of, episodes_behind
 from arc._runtime.control import Control
 from arc._runtime.episode import leave_episode
 from arc._runtime.executor import CacheWarmup, ThreadExecutor
+from arc._runtime.listing import workspace_listing
 from arc._runtime.running import RunningTask
 from arc._runtime.thread import ThreadSpec, open_thread
-from arc._tools.local.workspace import Workspace
 
 _CANCELLED = "The thread was cancelled."
 _AT_A_TIME = 100  # of a batch's thousands, so that other work gets its turn on the event loop
@@ -31,14 +31,14 @@ _LISTING_CHARS = 2_000
 class _Siblings:
     """What the threads of one reply share, so that their first requests have one cached prefix."""
 
-    workspace: Workspace
+    running: RunningTask
     count: int
     _listing: asyncio.Task[str] | None = None
     _is_warm: dict[object, asyncio.Event] = field(default_factory=dict)
 
     async def listing(self) -> str:
         if self._listing is None:
-            listing = asyncio.to_thread(self.workspace.listing, _LISTING_CHARS)
+            listing = workspace_listing(self.running.runtime, _LISTING_CHARS, self.running.caller)
             self._listing = asyncio.create_task(listing)
         return await asyncio.shield(self._listing)
 
@@ -158,23 +158,27 @@ class ThreadPool:
     async def _run_batch(self, batch: ThreadBatch) -> Episode:
         if batch.digest is None:
             runtime = self._running.runtime
-            own = (each for each in batch.episode_ids if each in self.assignments)
+            own = (each for each in dict.fromkeys(batch.episode_ids) if each in self.assignments)
             to_do = [each for each in own if each not in self.ended]
             self._batch_sizes[batch.id] = len(to_do)
-            siblings, threads, episodes = self._current_siblings(), [], []
+            siblings, threads = self._current_siblings(), []
             for each in to_do:
                 threads.append(self.start(each, siblings))
                 if len(threads) % _AT_A_TIME == 0:
                     await asyncio.sleep(0)
             await _all(threads)
-            for start in range(0, len(batch.episode_ids), _AT_A_TIME):
-                episodes += await self._repository.episodes_or_digests(
-                    batch.episode_ids[start : start + _AT_A_TIME]
-                )
-            batch.digest = await asyncio.to_thread(digest_of, batch, episodes, runtime)
+            ended = (thread.result() for thread in threads)
+            episodes = await episodes_behind(batch, self._repository, ended)
+            own_tables = await self._own_versions(batch.out) if batch.out else set()
+            batch.digest = await asyncio.to_thread(digest_of, batch, episodes, runtime, own_tables)
             self.add_batch(batch)
             await self._running.journal.flush()
         return batch.digest
+
+    async def _own_versions(self, path: str) -> set[str]:
+        """The SHA-256 of what the latest batch to deliver this file wrote."""
+        latest = await self._repository.lenient.batches.recent(2, ("out", path))
+        return {a.sha256 for b in latest if b.digest for a in b.digest.artifacts if a.path == path}
 
     async def _run(self, assignment: Assignment, siblings: _Siblings) -> Episode:
         control = self._control
@@ -186,7 +190,8 @@ class ThreadPool:
             async with self._slots:
                 control.check()
                 size = self._batch_sizes.get(assignment.batch_id, 0)
-                spec = ThreadSpec(await siblings.listing(), size, self._session.recalled_ids)
+                listing = "" if assignment.is_row else await siblings.listing()
+                spec = ThreadSpec(listing, size, self._session.recalled_ids)
                 episode = await self._executor.run(assignment, spec, warmup)
         except Suspended as suspension:
             if suspension.reason == "outage":  # or each queued thread would wait it out in turn
@@ -226,7 +231,7 @@ class ThreadPool:
     def _current_siblings(self) -> _Siblings:
         transcript = self._session
         if self._siblings is None or self._siblings[0] != transcript.turn.steps:
-            siblings = _Siblings(self._running.runtime.workspace, len(transcript.open_calls))
+            siblings = _Siblings(self._running, len(transcript.open_calls))
             self._siblings = (transcript.turn.steps, siblings)
         return self._siblings[1]
 

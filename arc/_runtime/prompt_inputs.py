@@ -8,29 +8,33 @@ import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from arc._core.memory import Notes
 from arc._core.records import Task
-from arc._core.text import CHARS_PER_TOKEN
+from arc._core.text import CHARS_PER_TOKEN, clip
 from arc._core.time_zone import TimeZone
 from arc._core.transcript import Turn
 from arc._runtime.instructions import InstructionFiles, Instructions, folders_above
+from arc._runtime.listing import workspace_listing
 from arc._runtime.messages import builtin_prompt, withdrawal_notice
 from arc._runtime.runtime import Runtime
 from arc._tools.context import ThreadContext
 
 _LISTING_CHARS = 6_000
+_REQUEST_CHARS = 6_000
 _RECALL_TOKENS = 3_000
 
 
 @dataclass(frozen=True)
 class OpeningInputs:
-    """What a turn's first message holds besides the request itself."""
+    """What a turn's first message holds besides its prompt or action."""
 
     instructions: Instructions | None  # None when the setting is off
     environment: str
     listing: str
     notes: Notes
+    request: str = ""  # the user's, for a thread
 
 
 class PromptInputs:
@@ -39,37 +43,59 @@ class PromptInputs:
     def __init__(self, runtime: Runtime, task: Task) -> None:
         self.time_zone = task.time_zone or TimeZone.local()
         self._runtime = runtime
-        self._task_id = task.id
+        self._task = task
         self._files = InstructionFiles(runtime) if runtime.settings.instructions else None
         self._opening: asyncio.Task[Instructions] | None = None
+        self._today = ""
+        self._standing: asyncio.Task[Notes] | None = None
         self._nested: dict[str, Instructions] = {}
 
-    async def for_orchestrator(self, prompt: str, seen_ids: Sequence[str]) -> OpeningInputs:
+    async def for_orchestrator(
+        self, prompt: str, seen_ids: Sequence[str], caller: Any
+    ) -> OpeningInputs:
         """`seen_ids` are the notes that the session has been shown already."""
         settings, workspace = self._runtime.settings, self._runtime.workspace
         listing, notes, commands = await asyncio.gather(
-            asyncio.to_thread(workspace.listing, _LISTING_CHARS),
+            workspace_listing(self._runtime, _LISTING_CHARS, caller),
             self._runtime.memory.notes(prompt, settings.recall_tokens, seen_ids),
             self._commands(),
         )
-        folder = workspace.output_dir
-        real, shown = workspace.relative(folder), workspace.shown(folder)
         environment = (
             f"{self.time_zone.today} Threads run on {settings.thread_model} unless you choose a "
-            f"tier. Files for the user go in {shown}/ unless they say otherwise."
+            f"tier. Files for the user go in {workspace.shown(workspace.output_dir)}/ unless they "
+            f"say otherwise.{self.where_outputs_are}"
         )
-        if real != shown:
-            environment += f" The user finds that folder at {real}/, so name it so in your answer."
         return await self._opening_inputs(None, environment + commands, listing, notes)
+
+    @property
+    def where_outputs_are(self) -> str:
+        """A sentence for whoever answers the user, if they know the folder by another name."""
+        workspace = self._runtime.workspace
+        real, shown = (name(workspace.output_dir) for name in (workspace.relative, workspace.shown))
+        told = f" The user finds {shown}/ at {real}/, so name it so in your answer."
+        return told if real != shown else ""
 
     async def for_thread(self, thread: ThreadContext, listing: str) -> OpeningInputs:
         """The listing is given, since siblings share one."""
-        tokens = self._runtime.settings.recall_tokens
-        notes = await self._runtime.memory.thread_notes(
-            thread.action, tokens, self._task_id, thread.context_episodes
-        )
+        memory, tokens = self._runtime.memory, self._runtime.settings.recall_tokens
+        if self._task.mode == "direct":  # no orchestrator has been shown any, and it has the prompt
+            notes, request = await memory.notes(thread.action, tokens), ""
+        else:
+            context, request = thread.context_episodes, clip(self._task.prompt, _REQUEST_CHARS)
+            notes = await memory.thread_notes(thread.action, tokens, self._task.id, context)
         environment = "\n".join([self.time_zone.today, *thread.environment])
-        return await self._opening_inputs(thread.episode_id, environment, listing, notes)
+        inputs = await self._opening_inputs(thread.episode_id, environment, listing, notes)
+        return replace(inputs, request=request)
+
+    async def for_row(self, thread: ThreadContext) -> OpeningInputs:
+        """Only what stays the same from task to task, so that the item's result can be reused."""
+        if self._standing is None:
+            tokens = self._runtime.settings.recall_tokens
+            self._standing = asyncio.create_task(self._runtime.memory.standing_notes(tokens))
+        notes = await asyncio.shield(self._standing)
+        return await self._opening_inputs(
+            thread.episode_id, "\n".join(thread.environment), "", notes
+        )
 
     async def instructions(self, episode_id: str | None, name: str) -> Instructions | None:
         """The user's own and the project's. `name` tells apart the occasions in a conversation."""
@@ -94,6 +120,14 @@ class PromptInputs:
                     name, _, text = both.partition("\n")
                     self._nested[folder] = Instructions(name, text, live.warnings)
         return {folder: self._nested[folder] for folder in folders}
+
+    def today(self) -> str:
+        """What `{today}` stands for."""
+        self._today = self._today or self._text(None, "today", self.time_zone.date)
+        return self._today
+
+    def dated(self, action: str) -> str:
+        return action.replace("{today}", self.today()) if "{today}" in action else action
 
     def sandbox(self) -> str:
         """The part of the orchestrator's system prompt that says where commands run."""

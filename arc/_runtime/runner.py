@@ -24,6 +24,7 @@ from arc._core.text import derived_id
 from arc._core.trust import signed
 from arc._runtime.approvals import grants
 from arc._runtime.control import Control
+from arc._runtime.direct import DirectRunner
 from arc._runtime.executor import LocalExecutor, ThreadExecutor
 from arc._runtime.graph import detached
 from arc._runtime.inbox import Inbox, User
@@ -33,12 +34,13 @@ from arc._runtime.pool import ThreadPool
 from arc._runtime.running import RunningTask, ToolSlot
 from arc._runtime.runtime import Runtime, TaskRequest
 from arc._runtime.tasks import UNFINISHED, new_or_stored_task, result_of
+from arc._runtime.typed_answers import Fields
 
 _WIDE = 32  # threads at once
 
 
 class Director(Protocol):
-    """What decides a task's steps: the orchestrator, or a flow."""
+    """What decides a task's steps: the orchestrator, a flow, or a `DirectRunner`."""
 
     output: Any
 
@@ -98,11 +100,7 @@ class TaskRunner:
                     acquiring(repository.store, repository.scope, session)
                 )
                 await self._open(task, lease, request.caller, stack)
-                director: Director = (
-                    make_flow(self._running, self._pool, self._session, self._main)
-                    if make_flow
-                    else Orchestrator(self._running, self._pool, self._session, request.output_type)
-                )
+                director = self._director(request, make_flow)
                 if task.attempt == 0:
                     await self._abandon_earlier_task()
                     await director.begin(request.prompt or "", request.history)
@@ -113,7 +111,17 @@ class TaskRunner:
         result.output = _typed_output(
             result.output if output is None else output, request.output_type
         )
+        for row in result.rows if task.mode == "map" else ():
+            row.output = _typed_output(row.output, request.output_type)
         return result
+
+    def _director(self, request: TaskRequest, make_flow: MakeDirector | None) -> Director:
+        parts = self._running, self._pool, self._session
+        if make_flow:
+            return make_flow(*parts, self._main)
+        if self._running.task.mode:
+            return DirectRunner(*parts, request)
+        return Orchestrator(*parts, request.output_type)
 
     # Steering, for `Run` and for a replay.
 
@@ -125,6 +133,8 @@ class TaskRunner:
         main, session = self._main, self._session
         if main.transcript.turn.ending:
             raise ArcError("The task has ended. Start another in its session.")
+        if self._running.task.mode:
+            raise ArcError("This task has no orchestrator to take a message.")
         main.post(text)
         turn = session.transcript.turn
         if session is not main and turn.opening and not turn.ending:  # an orchestrator stage
@@ -153,7 +163,8 @@ class TaskRunner:
         for steering in await self._running.inbox.take_steering():
             if steering.cancel_id:
                 self._pool.mark_cancelled(steering.cancel_id)
-            if steering.message and not self._main.transcript.turn.ending:
+            takes_mail = not (self._main.transcript.turn.ending or self._running.task.mode)
+            if steering.message and takes_mail:
                 self.send(steering.message)
 
     # One attempt.
@@ -316,6 +327,8 @@ def _local_slots(limit: int) -> ToolSlot:
 
 def _typed_output(output: Any, output_type: type[BaseModel] | None) -> Any:
     if output_type is None or output is None or isinstance(output, output_type):
+        return output
+    if issubclass(output_type, Fields):  # the caller has no such class, so gets plain JSON
         return output
     with contextlib.suppress(ValidationError):  # a tool may finish with anything
         return output_type.model_validate(output, strict=False)

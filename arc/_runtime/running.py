@@ -25,6 +25,7 @@ from arc._runtime.ledger import LedgerMeter, UsageLedger
 from arc._runtime.prompt_inputs import PromptInputs
 from arc._runtime.runtime import Runtime
 from arc._runtime.toolset import SessionGroups
+from arc._runtime.typed_answers import schema_key
 from arc._tools.context import ThreadContext, ToolContext
 from arc._tools.tool import Tool, tool
 
@@ -48,13 +49,27 @@ class RunningTask:
     caller: Any = None
     tool_slot: ToolSlot | None = None  # waits for room, under `max_concurrent_tools`
     stop_status: Callable[[str | None], Literal["cancelled", "paused"] | None] = lambda _: None
-    output_types: dict[str, type[BaseModel]] = field(default_factory=dict)  # a flow's, by schema
+    output_types: dict[str, type[BaseModel]] = field(default_factory=dict)  # by `schema_key`
 
     def __post_init__(self) -> None:
         runtime = self.runtime
         self._starting = asyncio.Semaphore(_REQUESTS_AT_A_TIME)
         self.inputs = PromptInputs(runtime, self.task)
         self.tool_groups = SessionGroups(runtime.toolset.groups, self.journal, runtime.masker)
+
+    def schema_of(self, output_type: type[BaseModel] | None) -> dict[str, Any] | None:
+        """The schema for an assignment. Threads in this process are held to the class itself."""
+        if output_type is None:
+            return None
+        schema = output_type.model_json_schema()
+        self.output_types[schema_key(schema)] = output_type
+        return schema
+
+    def check_model(self, name: str) -> None:
+        """Raises ConfigError unless a thread of this task can run on it."""
+        self.runtime.models.resolve(name)
+        if self.task.budget_usd:
+            self.runtime.models.check_prices(name)
 
     def reporter(self, episode_id: str | None) -> Reporter:
         return Reporter(self.publish, self.runtime.masker, self.task.id, episode_id)

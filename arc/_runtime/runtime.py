@@ -1,7 +1,8 @@
 """What a task is given: the caller's request, and the parts that it works with."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import Any
 
 from pydantic import BaseModel
@@ -22,6 +23,17 @@ from arc._tools.secrets import Masker
 
 
 @dataclass(frozen=True)
+class MapOptions:
+    """What `Arc.map` adds to a run."""
+
+    items: str | Iterable[Any] | None = None  # a glob, or paths or dicts
+    rows: str | PathLike[str] | None = None  # a table, in place of `items`
+    out: str | PathLike[str] | None = None
+    limit: int | None = None
+    fresh: bool = False
+
+
+@dataclass(frozen=True)
 class TaskRequest:
     """The arguments of one call of `run` or `resume`."""
 
@@ -36,6 +48,8 @@ class TaskRequest:
     metadata: dict[str, Any] | None = None
     flow: Any = None  # a path or a Flow
     regions: dict[str, str] | None = None
+    direct: bool = False
+    map: MapOptions | None = None
 
 
 class ReplayHooks:
@@ -43,6 +57,8 @@ class ReplayHooks:
 
     This base class lets everything through. `episode_id` is None for the orchestrator.
     """
+
+    allows_reuse = True  # of earlier tasks' results, which a recording would lack
 
     def prompt_input(self, episode_id: str | None, name: str, live: Notes) -> Notes:
         """A part of a prompt that depends on the day, the folder, the memory or the machine."""

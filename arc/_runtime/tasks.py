@@ -1,5 +1,7 @@
 """A task's record: making or finding it for an attempt, and reading its result back."""
 
+import asyncio
+
 from pydantic_core import to_jsonable_python
 
 from arc._core.errors import ArcError, ConfigError, NotFoundError, StoreError
@@ -7,9 +9,11 @@ from arc._core.evidence import UNAPPLIED
 from arc._core.leases import is_held, task_lease
 from arc._core.records import RunResult, Task
 from arc._core.repository import Repository
+from arc._core.settings import Settings
 from arc._core.text import derived_id, new_id
 from arc._core.time_zone import TimeZone
 from arc._core.trust import signed
+from arc._runtime.batch_results import episodes_behind, estimate_of, rows_of
 from arc._runtime.messages import left_behind_warnings
 from arc._runtime.resuming import budget_of, settings_to_keep
 from arc._runtime.runtime import Runtime, TaskRequest
@@ -34,6 +38,7 @@ async def new_or_stored_task(runtime: Runtime, request: TaskRequest) -> Task:
             metadata=metadata or {},
             prompt_hash=prompt_hash or "",
             time_zone=TimeZone.local(),
+            mode="map" if request.map else "direct" if request.direct else None,
             typed=request.output_type is not None,
             caller=runtime.masker.mask_json(to_jsonable_python(request.caller, fallback=_unkept)),
             attempt=0,
@@ -51,8 +56,7 @@ async def new_or_stored_task(runtime: Runtime, request: TaskRequest) -> Task:
 def _as_it_will_run(runtime: Runtime, request: TaskRequest, task: Task) -> Task:
     """The task with the model, budget and settings of this attempt."""
     settings, is_own = runtime.settings, task.attempt == 0 or runtime.is_own(task)
-    is_named = "model" in settings._keywords or not task.tier
-    choice = runtime.models.resolve(request.model or (settings.model if is_named else task.tier))
+    choice = runtime.models.resolve(request.model or _model_of(task, settings))
     task = budget_of(task, request.budget_usd, settings, is_own)
     if task.budget_usd:
         runtime.models.check_prices(choice.tier, settings.thread_model)
@@ -61,6 +65,17 @@ def _as_it_will_run(runtime: Runtime, request: TaskRequest, task: Task) -> Task:
     task = task.model_copy(update={**changes, "workspace": str(settings.workspace)})
     # Signing would vouch for a caller that someone else stored.
     return signed(task) if is_own or task.caller is None else task
+
+
+def _model_of(task: Task, settings: Settings) -> str:
+    """The orchestrator's or, for a task that has none, that of its threads."""
+    is_named = "model" in settings._keywords
+    if task.mode is None:
+        return settings.model if is_named or not task.tier else task.tier
+    if task.mode == "map":
+        return task.tier or "fast"
+    has_no_other = is_named and "thread_model" not in settings._keywords
+    return task.tier or (settings.model if has_no_other else settings.thread_model)
 
 
 def _unkept(_: object) -> None:
@@ -115,12 +130,24 @@ async def result_of(repository: Repository, task: Task) -> RunResult:
         visits = await repository.visits(task.id)
         by_tools = {a.path for visit in visits if visit.kind == "tool" for a in visit.artifacts}
         artifacts |= {a.path: a for visit in visits for a in visit.artifacts if a.path in by_tools}
+    rows, estimate = [], None
+    # Running a batch again gives all its rows anew.
+    batches = await repository.batches.where("task_id", task.id)
+    for batch in {(b.action, b.glob or tuple(b.items)): b for b in batches if b.is_typed}.values():
+        behind = await episodes_behind(batch, repository, episodes)
+        rows += await asyncio.to_thread(rows_of, batch, behind)
+        estimate = estimate_of(batch, behind)
+        if batch.digest:
+            artifacts |= {a.path: a for a in batch.digest.artifacts if a.path == batch.out}
+            replaced |= batch.digest.replaced
     return RunResult(
         task_id=task.id,
         session_id=task.session_id,
         status=task.status,
         text=task.text,
         output=task.output,
+        rows=rows,
+        estimate=estimate,
         episodes=episodes,
         artifacts=list(artifacts.values()),
         replaced=replaced,

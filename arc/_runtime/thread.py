@@ -3,32 +3,51 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import filterfalse
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import from_json
 
 from arc._agent.agent import Agent
 from arc._agent.clock import Clock
 from arc._agent.journal import REPLY_KEPT, Conversation, FollowUp
+from arc._agent.tool_executor import ToolExecutor
 from arc._core.entries import EndEntry, EvidenceEntry, TurnEntry, UserEntry
 from arc._core.errors import ArcError, ConfigError, StoreError
 from arc._core.events import ThreadStart
 from arc._core.evidence import UNAPPLIED, Evidence
-from arc._core.models import notice_block, text_block
-from arc._core.records import Assignment, Episode
+from arc._core.models import notice_block, section, text_block
+from arc._core.records import Assignment, Episode, unverified_in
 from arc._core.repository import thread_log
-from arc._core.text import clip, well_formed
+from arc._core.text import well_formed
 from arc._runtime.episode import leave_episode
+from arc._runtime.given_files import preview_tables, show_files
 from arc._runtime.instructions import add_nested, instructions_section
-from arc._runtime.messages import builtin_prompt, context_section, section, sections
+from arc._runtime.messages import builtin_prompt, context_section, sections
+from arc._runtime.prompt_inputs import OpeningInputs
+from arc._runtime.reuse import READING_TOOLS
 from arc._runtime.running import RunningTask
-from arc._runtime.typed_answers import answer_format, judge_typed, model_of_schema, schema_key
+from arc._runtime.typed_answers import (
+    answer_format,
+    ask_for_sources,
+    judge_typed,
+    model_of_schema,
+    schema_key,
+)
 from arc._skills.library import instructions
 from arc._tools.context import ThreadContext
 from arc._tools.local.names import first_few
 from arc._tools.tool import Tool
 
-_REQUEST_CHARS = 6_000
+ITEM_TAG = "item"  # of the section that holds an item which the action does not name
 _INCOMPLETE = "INCOMPLETE"
+_GAVE_UP = "The thread reported that it could not finish."
+_FINAL = (
+    "Your report goes straight to the user, as the answer. Write it for them, in the format that "
+    "they asked for."
+)
 _IF_INCOMPLETE = f'Begin with "{_INCOMPLETE}:" if any of the action is still undone.'
 
 
@@ -45,6 +64,7 @@ class Thread:
     """Runs one assignment in this process. It is also its agent's `Role`."""
 
     wrap_up_notice = f'Reply now with your report, beginning "{_INCOMPLETE}:" if any work remains.'
+    _prompt = "thread"
 
     def __init__(
         self,
@@ -55,11 +75,7 @@ class Thread:
         before_first_request: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         settings = running.runtime.settings
-        self.system = settings.prompts.get("thread", builtin_prompt("thread"))
-        self.model = assignment.model
-        self.max_steps = min(
-            assignment.max_steps or settings.thread_max_steps, settings.thread_max_steps
-        )
+        self.system = settings.prompts.get("thread", builtin_prompt(self._prompt))
         self._running, self._runtime = running, running.runtime
         self._assignment = assignment
         self._spec = spec
@@ -67,17 +83,26 @@ class Thread:
         self._before_first_request = before_first_request
         self._clock = Clock(settings.thread_timeout)
 
+    @property
+    def model(self) -> str:
+        return self._conversation.transcript.turn.escalated_to or self._assignment.model
+
+    @property
+    def max_steps(self) -> int:
+        most = self._runtime.settings.thread_max_steps
+        spent = self._conversation.transcript.turn.escalated_at
+        return spent + min(self._assignment.max_steps or most, most)
+
     async def run(self) -> Episode:
         """Start or continue the thread. A suspension passes through; a failure is an episode."""
         running, assignment = self._running, self._assignment
         conversation = self._conversation = await open_thread(running, assignment)
         self._announce()
-        if not conversation.transcript.turn.ending:
+        if self._has_work:
             self._context = await self._new_context()
             try:
                 async with self._clock.running():
-                    agent = await self._prepare()
-                    await agent.run()
+                    await self._work(*await self._prepare())
             except StoreError:
                 raise
             except Exception as error:
@@ -89,6 +114,9 @@ class Thread:
     async def before_step(self) -> None:
         read = self._conversation.transcript.turn.evidence.read
         add_nested(self._conversation, await self._running.inputs.nested_instructions(read))
+
+    async def known_reply(self) -> None:
+        """A thread has none."""
 
     async def judge(self, reply: str) -> EndEntry | FollowUp:
         """A report completes the thread, unless it gives up or an expected file is missing."""
@@ -102,10 +130,9 @@ class Thread:
         )
         has_steps_left, was_reminded = turn.steps < self.max_steps, turn.notices["missing_files"]
         if not (missing or gave_up):
-            if (schema := assignment.output_schema) is None:
+            if assignment.output_schema is None:
                 return EndEntry(status="completed", text=reply)
-            expected = self._running.output_types.get(schema_key(schema)) or model_of_schema(schema)
-            return judge_typed(turn, reply, expected, has_steps_left)
+            return await self._judge_typed(reply, has_steps_left)
         problem = f"Expected files were not written, or are missing: {missing}." if missing else ""
         is_due = missing and has_steps_left and not was_reminded
         if is_due and self._runtime.replay.allows_follow_up(assignment.id, "missing_files"):
@@ -120,8 +147,39 @@ class Thread:
         if gave_up and turn.notices["low_on_time"]:
             error = f"{self._out_of_time().error} {problem}".strip()
             return EndEntry(status="timed_out", text=reply, error=error)
-        error = problem or "The thread reported that it could not finish."
+        error = problem or (reply if assignment.is_row else _GAVE_UP)
         return EndEntry(status="incomplete", text=reply, error=error)
+
+    async def _judge_typed(self, reply: str, has_steps_left: bool) -> EndEntry | FollowUp:
+        """Hold the answer to its type, and look for each value that came from a file."""
+        turn, assignment = self._conversation.transcript.turn, self._assignment
+        quotes: dict[str, Any] = {}
+        verdict = judge_typed(
+            turn, reply, self._expected, has_steps_left, lambda _, given: quotes.update(given)
+        )
+        has_source = (
+            turn.given or assignment.table_row or (assignment.is_row and turn.evidence.read)
+        )
+        if not (has_source and isinstance(verdict, EndEntry) and verdict.document):
+            return verdict
+        from arc._sources.values import find_sources
+
+        output, shown = from_json(verdict.document), [*turn.given, *turn.calls]
+        verdict.sources = await asyncio.to_thread(
+            find_sources, output, quotes, shown, self._runtime.workspace, assignment.table_row
+        )
+        unverified = unverified_in(verdict.sources)
+        is_due = unverified and has_steps_left and not turn.notices["unverified"]
+        if is_due and self._runtime.replay.allows_follow_up(assignment.id, "unverified"):
+            return ask_for_sources(unverified)
+        return verdict
+
+    @property
+    def _expected(self) -> type[BaseModel]:
+        schema, known = self._assignment.output_schema or {}, self._running.output_types
+        if (key := schema_key(schema)) not in known:
+            known[key] = model_of_schema(schema)
+        return known[key]
 
     def _unapplied_changes(self) -> FollowUp | None:
         """Remind the thread, once, of changes to the user's files that only its sandbox has."""
@@ -179,51 +237,88 @@ class Thread:
             episode_id=assignment.id,
             action=assignment.action,
             context_episodes=parents,
-            _skills=runtime.skills.for_thread(assignment.action, assignment.skill),
             _local=assignment.local,
             _dispatched_at=assignment.created_at.timestamp(),
             _inherited=assignment.inherited,
+            **self._context_details(),
         )
 
-    async def _prepare(self) -> Agent:
-        """Get the thread's tools, and write its first message unless it is being resumed."""
+    def _context_details(self) -> dict[str, Any]:
+        assignment = self._assignment
+        return {"_skills": self._runtime.skills.for_thread(assignment.action, assignment.skill)}
+
+    @property
+    def _has_work(self) -> bool:
+        return not self._conversation.transcript.turn.ending
+
+    async def _prepare(self) -> tuple[ToolExecutor, ToolExecutor]:
+        """Write the first message, unless the thread is being resumed.
+
+        Returns the executor of the model's calls, and that of Arc's own reads for it.
+        """
         running, conversation, context = self._running, self._conversation, self._context
         groups = await running.tool_groups.for_thread(
             conversation, context, self._assignment.batch_id
         )
         builtin = running.user_tools(self._clock)
         tools = await self._runtime.toolset.for_thread(context, builtin, groups)
+        executor = running.tool_executor(conversation, context, self._clock, self._narrowed(tools))
+        reader = replace(executor, offered=[tool for tool in tools if tool.name in READING_TOOLS])
         if conversation.transcript.messages:
             self._tell_if_moved()
         else:
+            await show_files(reader, self._assignment.files)
+            await self._show_previews(reader)
+            conversation.close_open_calls()
             conversation.record(await self._first_message(groups))
-        executor = running.tool_executor(conversation, context, self._clock, self._narrowed(tools))
-        agent = running.agent(self, executor, self._on_reply_begin)
+        return executor, reader
+
+    async def _work(self, executor: ToolExecutor, reader: ToolExecutor) -> None:
+        await (await self._agent(executor)).run()
+
+    async def _agent(self, executor: ToolExecutor) -> Agent:
+        agent = self._running.agent(self, executor, self._on_reply_begin)
         if self._before_first_request:  # last, so that siblings get ready while the first one asks
             with self._clock.paused():
                 await self._before_first_request()
         return agent
 
+    async def _show_previews(self, reader: ToolExecutor) -> None:
+        assignment, runtime = self._assignment, self._runtime
+        may_read = assignment.tools is None or "Read" in assignment.tools
+        if may_read and "Read" in runtime.toolset.builtin_names:
+            await preview_tables(reader, runtime.workspace, assignment.action, assignment.files)
+
+    async def _opening_inputs(self) -> OpeningInputs:
+        return await self._running.inputs.for_thread(self._context, self._spec.listing)
+
     async def _first_message(self, groups: dict[str, str]) -> UserEntry:
-        """What siblings share comes first, so that it can be cached. The action is last."""
+        """What siblings share comes first, so that it can be cached. The action is last.
+
+        The transcript puts the files that were read for it before the action.
+        """
         assignment, context, workspace = self._assignment, self._context, self._runtime.workspace
         skills = [
             await asyncio.to_thread(instructions, s, context._sandboxed) for s in context._skills
         ]
-        inputs = await self._running.inputs.for_thread(context, self._spec.listing)
+        inputs = await self._opening_inputs()
+        has_source = bool(assignment.files or assignment.table_row)
+        items = [each for each in assignment.sections if each[0] == ITEM_TAG]
         shared = [
             *(instructions_section(inputs.instructions.text) if inputs.instructions else []),
-            *section("user_request", clip(self._running.task.prompt, _REQUEST_CHARS)),
+            *section("user_request", inputs.request),
             *section("workspace", inputs.listing),
             *section("environment", inputs.environment),
             *(block for skill in skills for block in section("skill", skill)),
             *context_section(context.context_episodes, workspace),
-            *sections(assignment.sections),
-            *answer_format(assignment.output_schema),
+            *sections([each for each in assignment.sections if each not in items]),
+            *answer_format(assignment.output_schema, has_source),
         ]
         own = [
             *([text_block(inputs.notes.text)] if inputs.notes.text else []),
             *section("expected_files", "\n".join(map(workspace.shorten, assignment.expect_files))),
+            *section("audience", self._audience),
+            *sections(items),
             text_block(assignment.action),
         ]
         setting = {
@@ -234,6 +329,12 @@ class Thread:
         return UserEntry(
             content=shared + own, shared=len(shared), setting=setting, recalled_ids=inputs.notes.ids
         )
+
+    @property
+    def _audience(self) -> str:
+        if not self._assignment.final or self._assignment.output_schema:
+            return ""
+        return _FINAL + self._running.inputs.where_outputs_are
 
     @property
     def _sandbox(self) -> str | None:

@@ -75,6 +75,7 @@ class ThreadContext:
     # Given a path and a time, the SHA-256 of each version that Arc had written by then.
     _written_by_arc: Callable[[str, float], Awaitable[set[str]]] | None = None
     _local: bool = False  # the orchestrator asked for the host, although a sandbox is set
+    _only_reads: bool = False  # it needs no tool that writes or runs a command
     _sandboxed: bool = False  # set by the provider
     _packages: Path | None = None  # those added to the workspace, for commands on the host
     _meter: Meter | None = None  # for a tool that asks a model

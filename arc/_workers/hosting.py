@@ -16,10 +16,11 @@ from arc._core.events import Event, InputNeeded, ThreadEnd
 from arc._core.leases import Heartbeat, holding, is_held
 from arc._core.records import Question, Task
 from arc._core.store import Lease
+from arc._runtime.executor import thread_class
 from arc._runtime.inbox import Inbox, User
 from arc._runtime.running import RunningTask
 from arc._runtime.runtime import Runtime
-from arc._runtime.thread import Thread, ThreadSpec
+from arc._runtime.thread import ThreadSpec
 from arc._workers.ledger import SharedLedger
 from arc._workers.protocol import JobState, Signals, TaskKeys, TaskSpec, WorkerMessage, thread_lease
 
@@ -199,7 +200,7 @@ class HostedTask:
             tool_slot=self._keys.tool_slot(limit, runtime.settings.worker_lease) if limit else None,
         )
         await asyncio.gather(inbox.refresh(), self._ledger.recount(episode_id))
-        await Thread(running, assignment, thread_spec, channel.reply_began).run()
+        await thread_class(assignment)(running, assignment, thread_spec, channel.reply_began).run()
 
     async def _sync_ledger(self) -> None:
         """Store the charges before what they bought, and see what other processes have spent.

@@ -56,6 +56,8 @@ class Bridge:
         self._presets = PresetPackages(settings.packages)
 
     async def tools(self, thread: ThreadContext) -> list[Tool]:
+        if thread._only_reads:
+            return [*self._local.files(), *self._local.search]
         wants_one = not thread._local and (
             self._settings.sandbox_threads == "all" or thread._skills
         )

@@ -1,13 +1,15 @@
-"""From a stage's `output` to the pydantic model that checks it."""
+"""From a table of fields, as a flow, a `Thread` call or `arc map` gives it, to a pydantic model."""
 
 from datetime import date
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field, FiniteFloat, JsonValue, create_model
 
+from arc._core.errors import ConfigError
 from arc._core.text import did_you_mean
-from arc._flows.model import STORED_SCHEMA
-from arc._runtime.typed_answers import model_of_schema
+from arc._runtime.typed_answers import Fields, model_of_schema
+
+STORED_SCHEMA = "$schema"  # the only key of an output that was a class in the author's process
 
 _TYPES: dict[str, Any] = {
     "string": str,
@@ -28,6 +30,15 @@ class FieldError(ValueError):
         self.path = path
 
 
+def checked_output_type(output: Any) -> type[BaseModel] | None:
+    """Like `output_type`, for a caller that has no file in which to point at the field."""
+    try:
+        return output_type(output)
+    except FieldError as error:
+        where = f"The field {'.'.join(error.path)!r}" if error.path else "The output"
+        raise ConfigError(f"{where} is not usable. {error}") from None
+
+
 def output_type(output: Any) -> type[BaseModel] | None:
     if output is None or (isinstance(output, type) and issubclass(output, BaseModel)):
         return output
@@ -44,7 +55,7 @@ def _model(table: dict[str, Any], path: tuple[str, ...]) -> type[BaseModel]:
         f"f{position}": _field(name, stated, (*path, name))
         for position, (name, stated) in enumerate(table.items())
     }
-    return create_model("_".join(("Output", *path)), **fields)
+    return create_model("_".join(("Output", *path)), __base__=Fields, **fields)
 
 
 def _field(name: str, stated: Any, path: tuple[str, ...]) -> tuple[Any, Any]:
@@ -62,6 +73,8 @@ def _type(stated: Any, path: tuple[str, ...]) -> Any:
             word = stated.strip().lower()
             if word.startswith("list[") and word.endswith("]"):
                 return list[_type(word[5:-1], path)]  # type: ignore[misc]
+            if len(choices := [each.strip() for each in stated.split("|")]) > 1 and all(choices):
+                return Literal[tuple(choices)]
             if hint := _TYPES.get(_SPELLINGS.get(word, word)):
                 return hint
             known = f"The types are: {', '.join(_TYPES)}."

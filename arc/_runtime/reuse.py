@@ -1,0 +1,108 @@
+"""Whether an item's earlier result still holds, and keeping a new one for later tasks.
+
+The key covers the whole first request and the version of each file in it. What the model went on
+to read is covered by making those calls again, and comparing their results.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_json
+
+from arc._agent.tool_executor import ToolExecutor
+from arc._core.entries import ToolResultEntry
+from arc._core.models import Block
+from arc._core.records import Episode, ReusableResult, unverified_in
+from arc._core.transcript import Turn
+from arc._runtime.given_files import call_for_thread
+from arc._runtime.running import RunningTask
+from arc._tools.secrets import MASK
+
+READING_TOOLS = frozenset({"Read", "Grep", "Glob"})
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """One item's, once its first message is written. `model` is the first that it is sent to."""
+
+    running: RunningTask
+    turn: Turn
+    model: str
+    system: str
+    tools: Sequence[Block]
+
+    async def earlier(self, executor: ToolExecutor, expected: type[BaseModel]) -> Episode | None:
+        """The episode that answered this very request, if all that it read is as it was."""
+        repository = self.running.runtime.repository.lenient
+        kept = await repository.reusable.get(await self._key()) if self._is_possible else None
+        episode = kept and await repository.episodes.get(kept.episode_id)
+        if not (kept and episode and self._only_reads(call["name"] for call in kept.calls)):
+            return None
+        results = [
+            await call_for_thread(executor, "check", call["name"], call["input"])
+            for call in kept.calls
+        ]
+        if await self._fingerprint(episode, results) != kept.fingerprint:
+            return None
+        try:  # a validator of the user's is no part of the schema, and may have changed
+            expected.model_validate_json(to_json(episode.output))
+        except ValidationError:
+            return None
+        return episode
+
+    async def keep(self, episode: Episode) -> None:
+        """Offer a new result to later tasks. One that is unfit still withdraws the last."""
+        if not self._is_possible or episode.reused_from or not episode.success:
+            return
+        table, calls = self.running.runtime.repository.reusable, self.turn.calls
+        key, journal = await self._key(), self.running.journal
+        if unverified_in(episode.sources) or not self._only_reads(c["name"] for c, _ in calls):
+            journal.stage(table.remove(key))
+        else:
+            made = [{"name": call["name"], "input": call["input"]} for call, _ in calls]
+            fingerprint = await self._fingerprint(episode, [result for _, result in calls])
+            kept = ReusableResult(
+                id=key, episode_id=episode.id, calls=made, fingerprint=fingerprint
+            )
+            journal.stage(table.put(kept))
+        await journal.flush()
+
+    @property
+    def _is_possible(self) -> bool:
+        """Not if a hook may show the model what the key does not cover, nor in a recording."""
+        runtime = self.running.runtime
+        return (
+            runtime.replay.allows_reuse
+            and "transform_context" not in runtime.hooks.named
+            and self._only_reads(call["name"] for call, _ in self.turn.given)
+        )
+
+    def _only_reads(self, names: Iterable[str]) -> bool:
+        return set(names) <= READING_TOOLS.intersection(self.running.runtime.toolset.builtin_names)
+
+    async def _key(self) -> str:
+        runtime, given = self.running.runtime, [result for _, result in self.turn.given]
+        model = runtime.models.resolve(self.model).model
+        traits = [runtime.settings.models.get(name) for name in (self.model, model)]
+        reviewers = [hook.label for hook in runtime.hooks.named.get("before_turn_end", ())]
+        request = [model, traits, reviewers, self.system, self.tools, self.turn.opening]
+        return f"reuse_{_digest(request, await self._inputs(given))}"
+
+    async def _fingerprint(self, episode: Episode, results: Sequence[ToolResultEntry]) -> str:
+        contents = [result.content for result in results]
+        return _digest(episode.output, episode.sources, contents, await self._inputs(results))
+
+    async def _inputs(self, results: Sequence[ToolResultEntry]) -> list[Any]:
+        """The versions of the files that these calls read, and their folders' instructions."""
+        seen = [result.evidence for result in results if result.evidence]
+        nested = await self.running.inputs.nested_instructions(p for e in seen for p in e.read)
+        return [[each.hashes for each in seen], [each.text for each in nested.values()]]
+
+
+def _digest(*parts: Any) -> str:
+    # A mask's suffix differs from process to process.
+    text = MASK.sub("[masked]", to_json(parts).decode())
+    return hashlib.sha256(text.encode()).hexdigest()[:40]
