@@ -174,7 +174,7 @@ class Consolidator:
         memo = await self._repository.memos.get(job.memo_id) if job.memo_id else None
         if memo is None:
             fold = await fold_task(self._repository, job.task_id, self._mask)
-            done = ConsolidationReport(episodes=fold.episodes, memos=int(fold.episodes > 0))
+            done = ConsolidationReport(episodes=fold.episodes, memos=fold.memos)
             return Plan(fold.writes, done), None
         try:
             if self._only_reading and not isinstance(self._policy, Rules):

@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
-from arc._core.records import Episode, Job, SessionMemo, Task
+from arc._core.last_reads import LastRead, with_reads
+from arc._core.records import Episode, Job, SessionMemo, Task, ThreadBatch
 from arc._core.repository import Repository
 from arc._core.store import Put
 from arc._core.text import derived_id
+from arc.consolidation._batch_memos import batch_memos, is_batch_memo, reads_in
 from arc.consolidation._findings import draw_findings
 from arc.consolidation._memo import write_memo
 
@@ -19,18 +22,32 @@ BATCH_CHARS = 24_000
 class FoldedTask:
     writes: Sequence[Put] = ()
     episodes: int = 0
+    memos: int = 0
 
 
 async def fold_task(repository: Repository, task_id: str, mask: Callable[[str], str]) -> FoldedTask:
-    """Covers the task's episodes that none of its memos cites yet."""
+    """Covers the task's episodes that none of its memos cites yet.
+
+    A typed batch's rows are data, not findings. The memo cites its digest, and no policy sees it.
+    """
     memos = await repository.memos.where("task_id", task_id)
-    cited = {episode_id for memo in memos for episode_id in memo.source_episode_ids}
-    episodes = [e for e in await repository.episodes_of(task_id) if e.id not in cited]
-    if not episodes:
-        return FoldedTask()
+    cited = {each for m in memos if not is_batch_memo(m.id) for each in m.source_episode_ids}
     task = await repository.tasks.get(task_id)
+    batches = await repository.batches.where("task_id", task_id)
+    episodes, digests = list[Episode](), list[Episode]()
+    if not (task and task.mode == "map"):
+        episodes = [
+            e for e in await _other_than_rows(repository, task_id, batches) if e.id not in cited
+        ]
+        digests = [b.digest for b in batches if b.is_typed and b.digest and b.id not in cited]
+    ended = [batch for batch in batches if batch.digest]
+    memos = await batch_memos(repository, ended, task.session_id if task else "", mask)
+    reads = chain(*map(reads_in, ended), *map(_reads_in, episodes))
+    writes = [*map(repository.memos.put, memos), *await with_reads(repository, reads)]
+    if not (episodes or digests):
+        return FoldedTask(writes, memos=len(memos))
     recalled = await recalled_texts(repository, episodes)
-    memo = await asyncio.to_thread(_memo, task, episodes, recalled, mask)
+    memo = await asyncio.to_thread(_memo, task, episodes, digests, recalled, mask)
     jobs = [
         Job(
             id=derived_id("job", memo.id, batch[0].id),
@@ -41,7 +58,24 @@ async def fold_task(repository: Repository, task_id: str, mask: Callable[[str], 
         )
         for batch in _batches(episodes)
     ]
-    return FoldedTask([repository.memos.put(memo), *map(repository.jobs.put, jobs)], len(episodes))
+    writes += [repository.memos.put(memo), *map(repository.jobs.put, jobs)]
+    return FoldedTask(writes, len(episodes), len(memos) + 1)
+
+
+async def _other_than_rows(
+    repository: Repository, task_id: str, batches: Sequence[ThreadBatch]
+) -> list[Episode]:
+    """A task's episodes in dispatch order. Its rows, which may be thousands, are not parsed."""
+    table = repository.episodes
+    row_ids = {each for batch in batches if batch.is_typed for each in batch.episode_ids}
+    stored = await repository.store.find(repository.scope, table.kind, ("task_id", task_id))
+    episodes = await table.read_all([each for each in stored if each.id not in row_ids])
+    return sorted((e for e in episodes if not e.is_row), key=lambda episode: episode.index)
+
+
+def _reads_in(episode: Episode) -> list[tuple[str, LastRead]]:
+    began = episode.created_at.timestamp() - episode.duration_ms / 1000
+    return [(path, (began, episode.id)) for path, version in episode.file_hashes.items() if version]
 
 
 async def recalled_texts(repository: Repository, episodes: Sequence[Episode]) -> dict[str, str]:
@@ -63,6 +97,7 @@ def masked(episode: Episode, mask: Callable[[str], str]) -> Episode:
 def _memo(
     task: Task | None,
     episodes: Sequence[Episode],
+    digests: Sequence[Episode],
     recalled: Mapping[str, str],
     mask: Callable[[str], str],
 ) -> SessionMemo:
@@ -74,7 +109,9 @@ def _memo(
     for episode in episodes:
         notes = [recalled[note_id] for note_id in episode.recalled_ids if note_id in recalled]
         findings += draw_findings(episode, task.prompt if task else "", notes)
-    return write_memo(task, episodes, findings)
+    # A failed row claims nothing, and does not make its batch work that was not done.
+    as_done = {"status": "completed", "session_id": task.session_id if task else ""}
+    return write_memo(task, [*episodes, *(d.model_copy(update=as_done) for d in digests)], findings)
 
 
 def _batches(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
@@ -87,4 +124,5 @@ def _batches(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
             batch, chars = [], 0
         batch.append(episode)
         chars += size
-    yield batch
+    if batch:
+        yield batch

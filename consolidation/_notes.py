@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 
 from arc._core.records import Episode, HitKind, LongTermMemory, SessionMemo
 from arc._core.text import one_line
+from arc.consolidation._batch_memos import how_to_repeat, is_batch_memo
 from arc.consolidation._memo import failure_of
 from arc.consolidation._wording import fingerprint, terms
 
@@ -90,6 +91,8 @@ def memory_note(memory: LongTermMemory, mask: Callable[[str], str]) -> Note:
 def memo_note(memo: SessionMemo, mask: Callable[[str], str]) -> Note:
     origin = f"from task {memo.task_id or 'unknown'}"
     text = mask(memo.content)
+    if is_batch_memo(memo.id):
+        text = "\n".join([text, *map(how_to_repeat, memo.source_episode_ids)])
     return Note(
         "memo", memo.id, memo.created_at, text, memo.source_episode_ids, origin, memo.task_id
     )

@@ -9,6 +9,7 @@ from arc._core.memory import Notes, SearchIndex
 from arc._core.records import Episode, HitKind, LongTermMemory
 from arc._core.repository import Repository
 from arc._core.text import CHARS_PER_TOKEN, clip, well_formed
+from arc.consolidation._batch_memos import is_batch_memo
 from arc.consolidation._excerpt import excerpt
 from arc.consolidation._fold import masked
 from arc.consolidation._long_term import keep_note, persons_notes
@@ -20,6 +21,7 @@ from arc.consolidation._wording import terms
 KINDS: tuple[HitKind, ...] = ("memory", "memo", "episode")  # in order of preference
 _CANDIDATES = 24
 _THREAD_CANDIDATES = 6
+_BATCH_CANDIDATES, _BATCHES_FIRST = 100, 3
 _NOTE_CHARS = 600  # a note may always take this much, or a quarter of the budget
 _LEAST_CHARS = 60
 _THREAD_SHARE = 4  # a thread gets a quarter of the orchestrator's budget
@@ -56,7 +58,21 @@ class Recall:
         if _room(tokens) < _LEAST_CHARS or not query.strip():
             return Notes("", [])
         candidates = await self._candidates(query, _CANDIDATES + min(len(skip_ids), 100))
+        batches = await self._batch_notes(query)
+        first = {note.id for note in batches}
+        candidates = [*batches, *(note for note in candidates if note.id not in first)]
         return await self._worded(candidates, terms(query), tokens, set(skip_ids), Said())
+
+    async def _batch_notes(self, query: str) -> list[Note]:
+        """Searched for apart, or what a batch's own items found would crowd it out."""
+        repository = self._repository
+        if not await repository.store.find(repository.scope, repository.batches.kind, limit=1):
+            return []
+        hits = await self._index.search(
+            repository.scope, well_formed(query), _BATCH_CANDIDATES, ["memo"], False, by_words=True
+        )
+        ids = [hit.id for hit in hits if is_batch_memo(hit.id)][:_BATCHES_FIRST]
+        return [memo_note(memo, self._mask) for memo in await repository.memos.get_many(ids)]
 
     async def thread_notes(
         self, action: str, tokens: int, task_id: str, context: Sequence[Episode]
@@ -72,6 +88,7 @@ class Recall:
             note
             for note in found
             if note.task_id != task_id  # only the orchestrator passes results between threads
+            and not is_batch_memo(note.id)  # a thread cannot run one
             and given.isdisjoint([note.id, *note.source_ids])
             and not wanted.isdisjoint(note.terms)
         ]

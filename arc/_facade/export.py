@@ -7,7 +7,7 @@ from typing import Any
 
 from arc._core.entries import RawEntry
 from arc._core.records import FORMAT_VERSION, Task, now
-from arc._core.repository import DamagedError, Repository, flow_log, session_log, thread_log
+from arc._core.repository import DamagedError, Repository, Table, flow_log, session_log, thread_log
 from arc._core.store import Store
 from arc._core.text import derived_id
 from arc._tools.secrets import MASK, MIN_LENGTH, Masker, contains_mask
@@ -18,6 +18,11 @@ _KEYS = {"memos": "session_memos", "memories": "long_term_memories"}
 
 def key_of(table_name: str) -> str:
     return _KEYS.get(table_name, table_name)
+
+
+def exported_tables(repository: Repository) -> dict[str, Table[Any]]:
+    """Reusable results stay in their store, so that no file can plant a row in a later task."""
+    return {name: t for name, t in repository.tables.items() if t is not repository.reusable}
 
 
 async def export_store(store: Store, masker: Masker) -> dict[str, Any]:
@@ -35,7 +40,7 @@ async def export_scope(repository: Repository, masker: Masker) -> dict[str, Any]
     exported: dict[str, Any] = {"format_version": FORMAT_VERSION, "exported_at": now().isoformat()}
     repository, damaged = repository.lenient, []
     masker = await with_prompt_secrets(masker, repository, await repository.tasks.all())
-    for name, table in repository.tables.items():
+    for name, table in exported_tables(repository).items():
         rows = await repository.store.find(repository.scope, table.kind)
         records = await table.read_all(rows)
         exported[key_of(name)] = await asyncio.to_thread(_dumped, name, records, masker)

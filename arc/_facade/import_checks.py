@@ -10,11 +10,19 @@ from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from arc._core.entries import RawEntry
 from arc._core.errors import ConfigError
-from arc._core.records import FORMAT_VERSION, EpisodeTrace, LongTermMemory, Question, Record, Task
+from arc._core.records import (
+    FORMAT_VERSION,
+    EpisodeTrace,
+    LongTermMemory,
+    Question,
+    Record,
+    Task,
+    ThreadBatch,
+)
 from arc._core.repository import MALFORMED, LogReader, Repository, checked_record, thread_log
 from arc._core.text import did_you_mean
 from arc._facade.arguments import MAX_METADATA_BYTES, MAX_PROMPT_CHARS, checked_budget, checked_id
-from arc._facade.export import key_of, masked_journal, masked_records
+from arc._facade.export import exported_tables, key_of, masked_journal, masked_records
 from arc._runtime.inbox import MAX_ANSWER_CHARS
 from arc._tools.secrets import MASK, Masker
 from arc.consolidation._control.eraser import MARKER
@@ -61,7 +69,7 @@ def checked_export(repository: Repository, data: object, masker: Masker) -> Expo
     if not isinstance(data, Mapping) or "episodes" not in data:
         raise refusal("it is not an object with `episodes`, as `arc export` prints")
     keys = {"format_version", "exported_at", "traces", "logs", "damaged"}
-    keys.update(map(key_of, repository.tables))
+    keys.update(map(key_of, exported_tables(repository)))
     for key in data.keys() - keys:
         raise refusal(f"it has an unknown key {key!r}.{did_you_mean(str(key), keys)}")
 
@@ -77,7 +85,7 @@ def checked_export(repository: Repository, data: object, masker: Masker) -> Expo
         return _each(data, key_of(name), parse)
 
     return Export(
-        {name: records(name) for name in repository.tables},
+        {name: records(name) for name in exported_tables(repository)},
         _each(data, "traces", lambda item: _trace(item, masker)),
         _each(data, "logs", lambda item: _log(item, masker)),
         _each(data, "damaged", lambda item: _damaged(item, repository)),
@@ -119,6 +127,10 @@ def _check_sizes(record: Record) -> None:
             if not record.content.strip():
                 raise ValueError("its content is empty")
             _check_size("content", record.content, NOTE_CHARS)
+        case ThreadBatch():
+            count = len(record.items)
+            if len(record.episode_ids) != count or len(record.places) not in (0, count):
+                raise ValueError("its items, episode_ids and places differ in number")
         case Question():
             _check_size("answer", (record.answer or "").strip(), MAX_ANSWER_CHARS)
 
@@ -149,7 +161,7 @@ def _log(item: Any, masker: Masker) -> Log:
 
 def _damaged(item: Any, repository: Repository) -> Damaged:
     damaged = Damaged.model_validate(item)
-    if damaged.kind not in (table.kind for table in repository.tables.values()):
+    if damaged.kind not in (table.kind for table in exported_tables(repository).values()):
         raise ValueError("its kind is unknown")
     checked_id("its id", damaged.id)
     checked_id("its task_id", damaged.task_id)

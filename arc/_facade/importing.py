@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from arc._core.errors import ConfigError
-from arc._core.records import Episode, EpisodeTrace, Question, Task
+from arc._core.records import Episode, EpisodeTrace, Question, SessionMemo, Task, ThreadBatch
 from arc._core.repository import Repository, thread_log
 from arc._core.store import Append, ExpireLog, Store, Write
 from arc._core.trust import IMPORTED, is_signed
@@ -18,6 +18,7 @@ from arc._facade.arguments import checked_id
 from arc._facade.export import key_of
 from arc._facade.import_checks import Damaged, Export, Log, check_version, checked_export, refusal
 from arc._tools.secrets import Masker
+from arc.consolidation._batch_memos import is_batch_memo
 from arc.consolidation._control.forgotten import forgotten_ids
 
 
@@ -166,6 +167,10 @@ def _marked_if_foreign(record: Any) -> Any:
 
 
 def _is_later(record: Any, stored: Any) -> bool:
+    if isinstance(record, ThreadBatch):
+        return record.digest is not None and stored.digest is None
+    if isinstance(record, SessionMemo):  # that of a later batch of the same work
+        return is_batch_memo(record.id) and record.created_at > stored.created_at
     if getattr(stored, "valid_to", True) is None and record.valid_to:
         return bool(record.valid_to >= stored.updated_at)  # it has since been superseded
     return hasattr(record, "updated_at") and bool(record.updated_at > stored.updated_at)

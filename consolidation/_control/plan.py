@@ -2,12 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 from pydantic_core import to_json
 
+from arc._core.last_reads import without_reads
 from arc._core.records import (
     Assignment,
     Episode,
@@ -15,8 +17,10 @@ from arc._core.records import (
     LongTermMemory,
     Question,
     Record,
+    ReusableResult,
     SessionMemo,
     Task,
+    ThreadBatch,
     now,
 )
 from arc._core.repository import (
@@ -32,10 +36,9 @@ from arc._core.repository import (
 from arc._core.store import Append, DropLog, ExpireLog, Row, Write
 from arc._core.text import new_id
 from arc.consolidation._control.eraser import MARKER, Eraser
+from arc.consolidation._control.lookup import stored_rows
 from arc.consolidation._control.rewriting import erased_journal, erased_record, is_a_choice
 from arc.consolidation._control.subject import Subject
-
-_ROWS_AT_ONCE = 2_000
 
 
 @dataclass
@@ -56,7 +59,7 @@ class ForgetPlan:
 async def plan_clearing(repository: Repository) -> ForgetPlan:
     plan = ForgetPlan(session_ids={task.session_id for task in await repository.tasks.all()})
     for name, table in repository.tables.items():
-        async for rows in _rows(table):
+        async for rows in stored_rows(table):
             plan.writes += [table.remove(row.id) for row in rows]
             plan.removed["fingerprints" if table is repository.forgotten else name] += len(rows)
             if table is repository.tasks:
@@ -66,6 +69,7 @@ async def plan_clearing(repository: Repository) -> ForgetPlan:
     for log in await repository.store.logs(repository.scope):
         plan.writes.append(DropLog(log))
         plan.removed["logs"] += 1
+    plan.writes += await without_reads(repository, None)
     return plan
 
 
@@ -73,25 +77,23 @@ async def plan_forgetting(repository: Repository, subject: Subject) -> ForgetPla
     planner = _Planner(subject, await repository.tasks.all(), await repository.memories.all())
     await asyncio.to_thread(planner.choose_memories)
     for name, table in repository.tables.items():
-        damaged: list[Row] = []
-        async for rows in _rows(table):
-            damaged += await asyncio.to_thread(planner.add_rows, name, table, rows)
-        owners = await repository.unfinished_owners(table) if damaged else {}
-        for row in damaged:
-            await asyncio.to_thread(planner.add_damaged, name, table, row, owners.get(row.id))
+        if table is not repository.reusable:
+            await _add_table(planner, repository, name)
     for log, expiry in (await repository.store.logs(repository.scope)).items():
         entries = await repository.store.read(repository.scope, log)
         await asyncio.to_thread(planner.add_log, log, entries, expiry)
+    await _add_table(planner, repository, "reusable")  # last, as it follows all that has changed
+    planner.plan.writes += await without_reads(repository, planner.affected_ids)
     return planner.plan
 
 
-async def _rows(table: Table[Any]) -> AsyncIterator[list[Row]]:
-    """In batches, so that memory does not grow with the scope."""
-    after, seen = 0, set[str]()
-    while rows := await table.store.changes(table.scope, [table.kind], after, _ROWS_AT_ONCE):
-        after = rows[-1].revision
-        yield [row for row in rows if row.data is not None and row.id not in seen]
-        seen.update(row.id for row in rows)
+async def _add_table(planner: "_Planner", repository: Repository, name: str) -> None:
+    table, damaged = repository.tables[name], list[Row]()
+    async for rows in stored_rows(table):
+        damaged += await asyncio.to_thread(planner.add_rows, name, table, rows)
+    owners = await repository.unfinished_owners(table) if damaged else {}
+    for row in damaged:
+        await asyncio.to_thread(planner.add_damaged, name, table, row, owners.get(row.id))
 
 
 class _Planner:
@@ -99,6 +101,7 @@ class _Planner:
         self, subject: Subject, tasks: Sequence[Task], memories: Sequence[LongTermMemory]
     ) -> None:
         self.plan = ForgetPlan()
+        self.affected_ids = set(subject.gone_ids)  # and episodes whose record or journal changes
         self._subject = subject
         self._tasks = {task.id: task for task in tasks}
         self._memories = memories
@@ -143,6 +146,7 @@ class _Planner:
                 continue
             self._touch(task_id)
             if isinstance(record, Episode):
+                self.affected_ids.add(record.id)
                 self.plan.files.update(record.files_read, record.files_modified)
         return damaged
 
@@ -168,6 +172,7 @@ class _Planner:
             plan.writes.append(table.put_damaged(row.id, owner) if owner else table.remove(row.id))
         plan.removed[name] += 1
         plan.erased_damage.append((table.kind, row.id))
+        self.affected_ids.add(row.id)
         self._touch(owner or "")
 
     def add_log(self, log: str, stored: Sequence[bytes], expiry: float | None) -> None:
@@ -194,12 +199,16 @@ class _Planner:
             self.plan.writes += [DropLog(log), *(Append(log, data) for data in written)]
             self.plan.writes += [] if expiry is None else [ExpireLog(log, expiry)]
             self.plan.rewritten["logs"] += 1
+        self.affected_ids.add(owner)
         self._touch(self._task_of_log.get(log, ""))
 
     def _changed(self, record: Record, data: bytes) -> Record | None:
         """The record as it will be, or None if it goes."""
         if isinstance(record, Forgotten):
             return record
+        if isinstance(record, ReusableResult):
+            is_clean = erased_record(record, self._everywhere) is record
+            return record if is_clean and record.episode_id not in self.affected_ids else None
         asker = record.episode_id if isinstance(record, Question) else None
         if record.id in self._gone or asker in self._gone:
             return self._stand_in(record)
@@ -214,24 +223,30 @@ class _Planner:
                 return None
             sources = [i for i in erased.source_episode_ids if i not in self._gone]
             return erased.model_copy(update={"source_episode_ids": sources})
+        if isinstance(erased, ThreadBatch) and erased.is_typed:
+            return _without_items(erased, self._gone)
         return erased
 
     def _stand_in(self, record: Record) -> Record | None:
         """A task that can resume must still find its thread done, or it would run it again."""
-        if not isinstance(record, Episode | Assignment | Question):
+        if not isinstance(record, Episode | Assignment | Question | ThreadBatch):
             return None
         task = self._tasks.get(record.task_id)
         may_be_repaired = task is None and record.task_id in self.plan.task_ids  # it is damaged
         if not (may_be_repaired or (task and task.status in ("running", "paused"))):
             return None
         if isinstance(record, Assignment):
-            return record.model_copy(update={"action": MARKER})
+            return _blank_assignment(record)
+        if isinstance(record, ThreadBatch):
+            blank = {"action": MARKER, "template": None, "glob": None, "table": None, "places": []}
+            digest = record.digest and _blank_episode(record.digest)
+            emptied = {"items": [], "episode_ids": [], "digest": digest}
+            return record.model_copy(update=blank | emptied)
         if isinstance(record, Question):  # an approval may hold for the rest of the task
             if record.kind == "approval" and is_a_choice(record.answer):
                 return record.model_copy(update={"question": MARKER})
             return None
-        kept = {"id", "scope", "created_at", "task_id", "session_id", "index", "status", "usage"}
-        return Episode(**record.model_dump(include=kept), summary=MARKER)
+        return _blank_episode(record)
 
     def _surviving(self, memory: LongTermMemory) -> LongTermMemory:
         withdrawn = self._subject.withdrawn_ids
@@ -267,3 +282,26 @@ class _Planner:
     def _touch(self, task_id: str) -> None:
         if task := self._tasks.get(task_id):
             self.plan.session_ids.add(task.session_id)
+
+
+def _blank_episode(episode: Episode) -> Episode:
+    kept = {"id", "scope", "created_at", "task_id", "session_id", "index", "status", "usage"}
+    return Episode(**episode.model_dump(include=kept), summary=MARKER, is_row=episode.is_row)
+
+
+def _blank_assignment(assignment: Assignment) -> Assignment:
+    blank = {"action": MARKER, "files": [], "sections": [], "table_row": None}
+    return assignment.model_copy(update=blank)
+
+
+def _without_items(batch: ThreadBatch, gone: set[str]) -> ThreadBatch:
+    """An item may be a table's whole row. An unfinished batch keeps its place, to resume."""
+    if gone.isdisjoint(batch.episode_ids):
+        return batch
+    if batch.digest is None:
+        blank = to_json({MARKER: MARKER}).decode() if batch.items_are_json else MARKER
+        pairs = zip(batch.items, batch.episode_ids, strict=False)
+        return batch.model_copy(update={"items": [blank if e in gone else i for i, e in pairs]})
+    kept = [each not in gone for each in batch.episode_ids]
+    lists = ("items", "episode_ids", "places")
+    return batch.model_copy(update={n: list(compress(getattr(batch, n), kept)) for n in lists})

@@ -7,7 +7,7 @@ from pydantic_core import from_json, to_json
 
 from arc._core.entries import RawEntry, parse_entry
 from arc._core.models import THINKING
-from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME, Question, Record
+from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME, Question, Record, ThreadBatch
 from arc._core.repository import DAMAGED
 from arc._core.transcript import Transcript
 from arc.consolidation._control.eraser import Eraser
@@ -19,12 +19,13 @@ _FIXED = frozenset(
     {"id", "scope", "superseded_by", "recalled", "payer", "prompt_hash", "sha256", "category"}
     | {"type", "role", "status", "stop_reason", "notice", "name", "model", "tier", "tools", "kind"}
     | {"sandbox", "skill", "skills", "signature", "data", "media_type", "cache_control"}
+    | {"purpose", "reused_from", "fingerprint"}
 )
 # Of any shape, so their keys are text too.
 _FREE = ("input", "output", "finish", "metadata", "caller")
 _BY_NAME = ("regions", "tool_groups", "output_schema")  # their keys are an author's, not ours
 _BY_PATH = ("hashes", "file_hashes", "inherited", "opened", "partial", "written", "written_hashes")
-_TEXT_BY_PATH = ("artifacts", "left_behind", "replaced")
+_TEXT_BY_PATH = ("artifacts", "left_behind", "replaced", "sources")
 _FLOW_WIRING = ("tool", "model", "tools", "skill", "regions", "append_to", "to", "on", "when")
 
 
@@ -36,6 +37,8 @@ def erased_record(record: R, eraser: Eraser) -> R:
         erased["options"] = record.options
         if is_a_choice(record.answer):
             erased["answer"] = record.answer
+    if isinstance(record, ThreadBatch) and record.items_are_json:
+        erased["items"] = [_erased_json(item, eraser) for item in record.items]
     if erased == fields:
         return record
     declared = type(record).model_fields.items()
@@ -111,10 +114,19 @@ def _erased_field(name: str, value: Any, eraser: Eraser) -> Any:
         return {eraser.erase(path): sha256 for path, sha256 in value.items()}
     if name in _TEXT_BY_PATH and isinstance(value, dict):
         return {eraser.erase(path): _erased(item, eraser) for path, item in value.items()}
-    if name == "document":  # an answer in JSON, which must still parse
-        erased = _erased_freely(document := from_json(value), eraser)
-        return value if erased == document else to_json(erased).decode()
+    if name in ("document", "table_row"):
+        return _erased_json(value, eraser)
     return _erased(value, eraser)
+
+
+def _erased_json(text: str, eraser: Eraser) -> str:
+    """If the text is JSON, it must still parse."""
+    try:
+        value = from_json(text)
+    except ValueError:
+        return eraser.erase(text)
+    erased = _erased_freely(value, eraser)
+    return text if erased == value else to_json(erased).decode()
 
 
 def _erased_step(step: dict[str, Any], eraser: Eraser) -> dict[str, Any]:

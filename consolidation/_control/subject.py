@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 from arc._core.records import Episode, LongTermMemory, SessionMemo
 from arc._core.repository import Repository
-from arc.consolidation._control.lookup import Item
+from arc.consolidation._control.lookup import Item, stored_rows
 from arc.consolidation._long_term import is_a_persons
 from arc.consolidation._statements import sentences, statements
 from arc.consolidation._wording import terms
 
 _ADDED = re.compile(r"^(?:- |Task: |Answer: )| \(about: .*\)$")  # by consolidation
+_CITED = re.compile(r" \(([^\s(),]+)")  # an episode's id, in a line of a digest
 _DISTINCT_TERMS = 3
 
 
@@ -33,30 +34,58 @@ async def subject_of(repository: Repository, item: Item) -> Subject:
     if isinstance(item, LongTermMemory):
         return await _memory(repository, item)
     if isinstance(item, SessionMemo):
-        subject = Subject(nearby=_pieces(item.content), withdrawn_ids={*item.source_episode_ids})
+        subject = Subject(nearby=_pieces(item.content), gone_ids={item.id}, task_ids={item.task_id})
+        subject.withdrawn_ids = {item.id, *item.source_episode_ids}
+        subject.related_ids |= subject.withdrawn_ids
     else:
-        subject = Subject(nearby=_pieces(f"{item.summary}\n{item.error or ''}"))
-        subject.nearby += _distinct([item.action])
-    subject.gone_ids.add(item.id)
-    subject.withdrawn_ids.add(item.id)
-    subject.task_ids.add(item.task_id)
-    subject.related_ids |= subject.withdrawn_ids
+        subject = await _episode(repository, item)
     for memory in await repository.memories.all():
         if rests_only_on(memory, subject.withdrawn_ids):
             subject.gone_ids.add(memory.id)
             subject.nearby += _pieces(memory.content)
-    if isinstance(item, Episode):
-        for memo in await repository.memos.where("task_id", item.task_id):
-            if item.id in memo.source_episode_ids:
-                subject.related_ids.add(memo.id)
-            if memo.source_episode_ids == [item.id]:
-                subject.gone_ids.add(memo.id)
-        for batch in await repository.batches.all():  # a later task's retry lists it too
-            # A digest may cut a summary in the middle of a sentence, so its line goes whole.
-            lines = batch.digest.summary.splitlines() if batch.digest else []
-            subject.nearby += [line for line in lines if f" ({item.id}" in line]
-    subject.related_ids |= subject.gone_ids
+            subject.related_ids.add(memory.id)
     return subject
+
+
+async def _episode(repository: Repository, item: Episode) -> Subject:
+    """A batch goes with its items, and a row with every other episode that has its result."""
+    batches = await repository.batches.all()
+    item_ids = [each for batch in batches if batch.id == item.id for each in batch.episode_ids]
+    episodes = await _with_reuses(repository, [item, *await repository.episodes.get_many(item_ids)])
+    ids, task_ids = {e.id for e in episodes}, {e.task_id for e in episodes}
+    # Only a digest quotes a batch's rows, and looking for each of thousands would take hours.
+    quoted = [e for e in episodes if not (item_ids and e.is_row)]
+    shared_actions = {batch.action for batch in batches if item.is_row}
+    subject = Subject(gone_ids=set(ids), withdrawn_ids=set(ids), task_ids=task_ids)
+    subject.related_ids = {episode.id for episode in quoted}
+    for episode in quoted:
+        subject.nearby += _pieces(f"{episode.summary}\n{episode.error or ''}")
+        subject.nearby += _distinct({episode.action} - shared_actions)
+    for task_id in task_ids:
+        for memo in await repository.memos.where("task_id", task_id):
+            if not ids.isdisjoint(memo.source_episode_ids):
+                subject.related_ids.add(memo.id)
+                if ids.issuperset(memo.source_episode_ids):
+                    subject.gone_ids.add(memo.id)
+    for batch in batches:  # a later task's retry lists it too
+        # A digest may cut a summary in the middle of a sentence, so its line goes whole.
+        for line in batch.digest.summary.splitlines() if batch.digest else []:
+            if not ids.isdisjoint(_CITED.findall(line)):
+                subject.nearby.append(line)
+                subject.related_ids.add(batch.id)
+    return subject
+
+
+async def _with_reuses(repository: Repository, episodes: list[Episode]) -> list[Episode]:
+    originals = {e.reused_from or e.id for e in episodes if e.is_row}
+    if not originals:
+        return episodes
+    found = {episode.id: episode for episode in episodes}
+    async for rows in stored_rows(repository.episodes):
+        for each in await repository.episodes.read_all(rows):
+            if (each.reused_from or each.id) in originals:
+                found[each.id] = each
+    return list(found.values())
 
 
 async def subject_of_damaged(repository: Repository, record_id: str) -> Subject | None:

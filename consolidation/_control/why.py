@@ -91,7 +91,7 @@ async def why(repository: Repository, item_id: str, mask: Callable[[str], str]) 
     item, repository = await find_item(repository, item_id), repository.lenient
     if isinstance(item, Episode):
         found = Provenance(kind="episode", id=item.id, text=item.summary)
-        episode_ids = [item.id]
+        episode_ids = [item.id, *filter(None, [item.reused_from])]
     elif isinstance(item, SessionMemo):
         found = Provenance(kind="memo", id=item.id, text=item.content, memos=[item])
         episode_ids = item.source_episode_ids
@@ -100,9 +100,10 @@ async def why(repository: Repository, item_id: str, mask: Callable[[str], str]) 
         through_memos = [i for memo in found.memos for i in memo.source_episode_ids]
         episode_ids = item.source_episode_ids or through_memos
     shown = first_and_latest(episode_ids, SOURCES_SHOWN)
-    found.episodes = await repository.episodes.get_many(shown)
+    found.episodes = await repository.episodes_or_digests(shown)
     found.more_sources += max(len(episode_ids) - SOURCES_SHOWN, 0)
-    for episode in found.episodes:
+    batch_ids = {batch.id for batch in await repository.batches.get_many(shown)}
+    for episode in (each for each in found.episodes if each.id not in batch_ids):
         if trace := await repository.trace(episode.id):
             found.tool_outputs += await asyncio.to_thread(_outputs, trace, terms(found.text), mask)
         else:

@@ -53,8 +53,10 @@ def text_to_embed(row: Row) -> str | None:
     return document.searchable.strip() or None
 
 
-def _episode(data: bytes) -> IndexedRecord:
+def _episode(data: bytes) -> IndexedRecord | None:
     episode = Episode.model_validate_json(data)
+    if episode.is_row:
+        return None
     files = [*episode.files_read, *episode.files_modified, *(a.path for a in episode.artifacts)]
     return IndexedRecord(
         f"{episode.action}\n{episode.summary}",

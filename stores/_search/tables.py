@@ -171,6 +171,8 @@ def _replace(db: Connection, scope: int, row: Row) -> None:
         db.execute(f"DELETE FROM hits_{scope} WHERE number = ?", known)
         db.execute(f"DELETE FROM subjects_{scope} WHERE number = ?", known)
     document = document_of(row)
+    if document is None and not known:
+        return
     words = indexable(document.searchable) if document else ""
     number = db.execute(
         f"REPLACE INTO records_{scope} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

@@ -1,13 +1,12 @@
-"""The folder that a task works in: which of its files a tool may touch, and their listing."""
+"""The folder that a task works in, and which of its files a tool may touch."""
 
 import hashlib
 import os
 import re
 import secrets
-from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import NamedTuple
 
 from arc._core.errors import ConfigError, ToolError
@@ -16,7 +15,7 @@ from arc._core.settings import CONFIG_FILE, Settings, output_folder
 from arc._core.trust import user_folder
 from arc._tools.importing import is_loaded_code
 from arc._tools.local.look_alikes import look_alike_path
-from arc._tools.local.names import printable, readable_size, unescaped
+from arc._tools.local.names import printable, unescaped
 from arc._tools.private_folders import packages_folder
 
 SKIPPED_FOLDERS = frozenset(
@@ -30,14 +29,6 @@ SCOPES_FOLDER = "arc-scopes"  # in the output folder, with a folder for each nam
 PARTIAL_WRITE = re.compile(r"\.arc-[0-9a-f]{16}\.tmp")
 
 Entries = list[os.DirEntry[str]]
-
-# A listing is bounded by counts, not by a clock, so that a tree always gives the same text.
-_MAX_FOLDERS = 500
-_MAX_ENTRIES = 100_000
-# How many files of one kind a folder may name before they are summarised; the most that fits.
-_DETAIL = (40, 8, 3)
-_EXAMPLES = 3
-_CUT = "(more not shown; Glob finds every file)"
 
 
 class Folder(NamedTuple):
@@ -177,10 +168,6 @@ class Workspace:
             folders = sorted([*folders, Folder(OUTPUTS, str(self.output_dir))])
         return files, folders
 
-    def listing(self, max_chars: int) -> str:
-        """An overview of the files, shallowest first, in at most `max_chars` characters."""
-        return _render_listing(self, max_chars)
-
     def describe(self, path: str | os.PathLike[str]) -> Artifact | None:
         """The file's size and hash, or None unless it is a regular file that a tool may read."""
         try:
@@ -274,58 +261,3 @@ def _real(path: Path) -> Path:
 def _folded(path: str | Path) -> str:
     """The path in lower case with a final separator, for prefix tests on any file system."""
     return os.fspath(path).casefold().rstrip(os.sep) + os.sep
-
-
-def _render_listing(workspace: Workspace, max_chars: int) -> str:
-    """List the files in as much detail as fits, and cut the list if even the least does not."""
-    folders, complete = _scan(workspace)
-    for detail in _DETAIL:
-        lines, length = [], 0
-        for line in _listing_lines(folders, detail):
-            lines.append(line)
-            length += len(line) + 1
-            if length > max_chars:
-                break
-        else:
-            if complete:
-                return "\n".join(lines) or "(no files)"[:max_chars]
-            break
-    while lines and length + len(_CUT) > max_chars:
-        length -= len(lines.pop()) + 1
-    return "\n".join([*lines, _CUT])[:max_chars]
-
-
-def _scan(workspace: Workspace) -> tuple[list[tuple[str, list[Entries]]], bool]:
-    """Each folder's files by extension, breadth first, and whether that was all of them."""
-    found: list[tuple[str, list[Entries]]] = []
-    pending = deque([(str(workspace.root), "")])
-    seen = 0
-    while pending and len(found) < _MAX_FOLDERS and seen < _MAX_ENTRIES:
-        folder, prefix = pending.popleft()
-        files, folders = workspace.children(folder, chosen=not prefix)
-        seen += len(files) + len(folders)
-        kinds = defaultdict(list)
-        for entry in files:
-            stem, _, extension = entry.name.rpartition(".")
-            kinds[extension.lower() if stem else ""].append(entry)
-        found.append((prefix, list(kinds.values())))
-        pending.extend((entry.path, f"{prefix}{entry.name}/") for entry in folders)
-    return found, not pending
-
-
-def _listing_lines(folders: list[tuple[str, list[Entries]]], detail: int) -> Iterator[str]:
-    for prefix, kinds in folders:
-        for files in kinds:
-            if len(files) > detail:
-                examples = ", ".join(entry.name for entry in files[:_EXAMPLES])
-                suffix = PurePath(files[0].name).suffix
-                yield printable(f"{prefix}*{suffix} ({len(files):,} files: {examples}, ...)")
-            else:
-                yield from (printable(f"{prefix}{f.name} ({_size_label(f)})") for f in files)
-
-
-def _size_label(entry: os.DirEntry[str]) -> str:
-    try:
-        return readable_size(entry.stat().st_size)
-    except OSError:
-        return "unreadable"

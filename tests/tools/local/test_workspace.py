@@ -4,6 +4,7 @@ import os
 import pytest
 
 from arc._core.errors import ToolError
+from arc._tools.local.listing import FileTree, with_details
 from arc._tools.local.workspace import Workspace
 
 
@@ -16,6 +17,10 @@ def create(root, *names):
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text("x")
+
+
+def listing(workspace, size):
+    return with_details(FileTree.of(workspace).lines(size, {}), {}, size)
 
 
 def walked(workspace):
@@ -72,7 +77,7 @@ def test_odd_names_are_shown_escaped_and_resolve_again(root, workspace):
         create(root, os.fsdecode(b"caf\xe9\n.txt"))
     except OSError:
         pytest.skip("this file system only takes valid UTF-8 names")
-    assert workspace.listing(100) == r"caf\xe9\x0a.txt (1 B)"
+    assert listing(workspace, 100) == r"caf\xe9\x0a.txt (1 B)"
     artifact = workspace.describe(r"caf\xe9\x0a.txt")
     assert (artifact.size, artifact.sha256) == (1, hashlib.sha256(b"x").hexdigest())
 
@@ -84,7 +89,7 @@ def test_only_usable_regular_files_are_described(root, workspace):
 
 def test_the_listing_is_shallow_first_and_summarises_crowds(root, workspace):
     create(root, "z.csv", "logs/notes.md", *(f"logs/{n:04}.log" for n in range(1200)))
-    assert workspace.listing(2000).splitlines() == [
+    assert listing(workspace, 2000).splitlines() == [
         "z.csv (1 B)",
         "logs/*.log (1,200 files: 0000.log, 0001.log, 0002.log, ...)",
         "logs/notes.md (1 B)",
@@ -93,5 +98,5 @@ def test_the_listing_is_shallow_first_and_summarises_crowds(root, workspace):
 
 def test_the_listing_fits_any_size_and_says_when_it_is_cut(root, workspace):
     create(root, *(f"folder{n}/file.txt" for n in range(50)))
-    assert all(len(workspace.listing(size)) <= size for size in range(0, 1500, 37))
-    assert "more not shown" in workspace.listing(200)
+    assert all(len(listing(workspace, size)) <= size for size in range(0, 1500, 37))
+    assert "more not shown" in listing(workspace, 200)
