@@ -24,6 +24,9 @@ class Evidence(BaseModel):
     # The versions that commands read. The model has not seen them, so Write does not go by these.
     opened: dict[str, str] = Field(default_factory=dict)
     inferred: list[str] = Field(default_factory=list)  # of those, the ones that code only named
+    previewed: dict[str, str] = Field(
+        default_factory=dict
+    )  # nor by these, of which it saw a little
     # Why each of the sandbox's changes has not come home. An empty reason withdraws an earlier one.
     left_behind: dict[str, str] = Field(default_factory=dict)
     replaced: dict[str, str] = Field(default_factory=dict)  # where each earlier version is kept
@@ -68,7 +71,8 @@ class Evidence(BaseModel):
     def _versions(self) -> dict[str, str]:
         """Each file as the thread or its commands last saw it."""
         opened = {path: version for path, version in self.opened.items() if version}
-        return self.hashes | opened | {p: self.hashes[p] for p in self.modified if p in self.hashes}
+        written = {path: self.hashes[path] for path in self.modified if path in self.hashes}
+        return self.previewed | self.hashes | opened | written
 
     def absorb(self, later: "Evidence") -> None:
         self.read = list(dict.fromkeys(self.read + later.read))
@@ -89,6 +93,7 @@ class Evidence(BaseModel):
             p for p in dict.fromkeys(self.inferred + later.inferred) if p not in observed
         ]
         self.opened.update(later.opened)
+        self.previewed.update(later.previewed)
         reasons = self.left_behind | dict.fromkeys(later.modified, "") | later.left_behind
         self.left_behind = {path: reason for path, reason in reasons.items() if reason}
         self.replaced = later.replaced | self.replaced

@@ -19,7 +19,7 @@ from arc._core.entries import (
     UserEntry,
     WithdrawnEntry,
 )
-from arc._core.evidence import NO_TEXT, Evidence
+from arc._core.evidence import Evidence
 from arc._core.models import (
     MAX_IMAGES,
     THINKING,
@@ -297,9 +297,8 @@ class Transcript:
     def _add_prepared(self, entry: ToolResultEntry) -> None:
         call, evidence = self._calls.pop(entry.id), entry.evidence
         self.turn.prepared.append((call, entry))
-        if evidence and call["purpose"] == "preview":  # which does not entitle it to overwrite
-            unseen = {path: [NO_TEXT] for path in evidence.hashes}
-            evidence = evidence.model_copy(update={"partial": unseen})
+        if evidence and call["purpose"] == "preview":
+            evidence = Evidence(read=evidence.read, previewed=evidence.hashes)
         if evidence and call["purpose"] != "check":
             self._add_evidence(evidence)
 

@@ -117,6 +117,7 @@ async def run_thread(step: StageRun) -> Outcome:
         "tools": stage.tools,
         "sections": step.sections,
         "inherited": step.files,
+        "fresh": step.number > 1,  # a flow that comes back to a stage wants another answer
     }
     fields["output_schema"] = running.schema_of(model)
     typed = _by_text(arguments.get("for_each"))

@@ -215,7 +215,7 @@ class ThreadTools:
             if assignment.expect_files:
                 await asyncio.to_thread(check_paths, [assignment], runtime)
             return pool.add(assignment)
-        if stage:  # each visit does its work afresh, but for what a typed item can reuse
+        if stage:  # each visit does its work afresh
             items = (await items_of(for_each, runtime)).without_repeats()
             return await add_batch(running, pool, assignment, items, call_id, {}, stage.fill)
         if not (

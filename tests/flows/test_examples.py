@@ -43,13 +43,14 @@ def invoices(workspace, monkeypatch):
 
 
 def read_invoice(request):
-    """Copies the fields from what Read returned, but overlooks a discount the first time."""
-    if request.step == 0:
+    """Copies the fields from the invoice, but overlooks a discount the first time."""
+    if "again" in request.prompt and request.step == 0:
         return call("Read", path=re.search(r"documents/\S+", request.prompt)[0])
+    text = request.text.rpartition("</answer_format>")[2]
     labels = {"supplier": "From", "number": "Invoice", "issued": "Date"}
     labels |= {"net": "Net", "tax": "Tax", "total": "Due"}
-    fields = {k: re.search(rf"{v}: (.*)", request.results[0])[1] for k, v in labels.items()}
-    if "discount" in request.results[0] and "again" not in request.prompt:
+    fields = {k: re.search(rf"{v}: (.*)", text)[1] for k, v in labels.items()}
+    if "discount" in text and "again" not in request.prompt:
         fields["net"] = 450
     return json.dumps(fields)
 

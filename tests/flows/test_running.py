@@ -68,7 +68,7 @@ async def test_invalid_output_goes_back_twice_and_each_item_keeps_its_status(
         "output": {"n": 1, "note": None},
     }
     assert (b["status"], b["output"]) == ("failed", None)
-    assert len(server.requests_for("b")) == 3
+    assert len(server.requests_for("b")) == 6  # and as often on the next tier
 
 
 async def test_a_stage_that_runs_again_does_all_its_items_again(make_arc, server, flow):
@@ -89,7 +89,7 @@ async def test_no_items_is_a_success_but_a_glob_that_matches_nothing_is_not(make
     arc, steps = make_arc(), flow('stages.each = { thread = "{item}", for_each = "{meta.all}" }')
 
     assert (await arc.run(flow=steps, metadata={"all": []})).output == []
-    assert "gives no items" in (await arc.run(flow=steps, metadata={"all": "*.pdf"})).error
+    assert "no file matches" in (await arc.run(flow=steps, metadata={"all": "*.pdf"})).error
 
 
 @pytest.mark.parametrize(("limit", "visits"), [("", 50), ("max_visits = 3", 3)])
