@@ -4,7 +4,7 @@ Those have passed the hooks and masking, so no file is opened here.
 """
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from arc._core.entries import ToolResultEntry
 from arc._core.errors import ToolError
+from arc._core.evidence import Span
 from arc._core.transcript import FinishedCall
 from arc._tools.documents.kinds import named_kind
 from arc._tools.local.reading import TextPosition
@@ -31,7 +32,8 @@ _PICTURED = re.compile(r"The images? (?:is|are) of pages? (\d+(?:[-,]\d+)*)")
 _STARTS_IN = re.compile(r"\[This starts in (.*)\.\]")
 _ANY_NOTE = re.compile(r"\[(?:masked secret |from column |[\d,]+ characters )[^\]\n]{0,200}\]")
 _MARKER = re.compile(
-    r"\n--- (?:(Page|Slide|Part) (\d+) of \d+.*|Sheet \d+ of \d+: (.*)|(?:Table|View)\b.*: .*rows?"
+    r"\n--- (?:(Page|Slide|Part) (\d+) of \d+.*|Sheet \d+ of \d+: (.*?)(?: \(hidden\))?"
+    r"|(?:Table|View)\b.*(?:rows?|not counted)"
     r"|(?:End of a|A)ttached message|Headers|Footers|Footnotes|Endnotes|Comments) ---(?=\n|\Z)"
 )
 _HEADING = re.compile(r"\n#{1,6} (.+)")
@@ -97,17 +99,19 @@ class ShownFile:
         run = self._runs[bisect_right(self._runs, position, key=lambda run: run.start) - 1]
         if run.place:
             return run.place
-        ends = self._line_ends
-        return f"line {run.line + bisect_right(ends, position) - bisect_right(ends, run.start - 1)}"
+        return f"line {run.line + self.line_at(position) - self.line_at(run.start)}"
 
-    def passage_at(self, start: int, end: int) -> str:
-        """The words around a match, from its own lines, with runs of spaces made single."""
-        reach = 4 * _PASSAGE_CHARS
+    def line_at(self, position: int) -> int:
+        """Which of the lines that were shown holds a position."""
+        return bisect_left(self._line_ends, position)
+
+    def passage_at(self, spans: Sequence[Span]) -> str:
+        """The words of these spans and around them on their lines, with single spaces."""
+        start, end, reach = spans[0][0], spans[-1][1], 4 * _PASSAGE_CHARS
+        words = " … ".join(self.raw[a:b] for a, b in spans)
         before = self.raw[max(start - reach, 0) : start].rpartition("\n")[2]
         after = self.raw[end : end + reach].partition("\n")[0]
-        before, match, after = (
-            re.sub(r"[\s\0]+", " ", part) for part in (before, self.raw[start:end], after)
-        )
+        before, match, after = (re.sub(r"[\s\0]+", " ", part) for part in (before, words, after))
         if (room := _PASSAGE_CHARS - len(match)) < 2:
             return match if room >= 0 else match[: _PASSAGE_CHARS - 1] + "…"
         if len(before) > (most := max(room * 2 // 3, room - len(after))):
@@ -136,7 +140,7 @@ def shown_files(calls: Sequence[FinishedCall], workspace: Workspace) -> list[Sho
             paths = {workspace.shown(path): path for path in result.evidence.read}
             for path, line, place, lines in _grep_runs(result.text, paths):
                 file = files.setdefault(path, ShownFile(path))
-                file.add("\n".join(lines), line, place, bool(place or named_kind(path)))
+                file.add("\n".join(lines), line, place, bool(place) or _is_document(path))
     return [file for path, file in files.items() if path not in written]
 
 
@@ -169,8 +173,12 @@ def _add_read(file: ShownFile, offset: object, result: ToolResultEntry) -> None:
         line = 1
     place = found[1] if (found := _STARTS_IN.search(notes)) else ""
     is_plain = "it is plain text" in notes
-    is_document = place or named_kind(file.path) or _MARKER.match(f"\n{text[:300]}")
+    is_document = place or _is_document(file.path) or _MARKER.match(f"\n{text[:300]}")
     file.add(text, line, place, bool(is_document) and not is_plain)
+
+
+def _is_document(path: str) -> bool:
+    return bool(named_kind(path)) or path.lower().endswith((".eml", ".msg", ".rtf"))
 
 
 def _places(text: str, first: str) -> list[tuple[int, str]]:
@@ -202,7 +210,7 @@ def _grep_runs(text: str, paths: dict[str, str]) -> Iterator[tuple[str, int, str
         if not hit:
             continue
         name, number, rest = paths[line[: hit.start()]], int(hit[2]), line[hit.end() :]
-        is_cited = hit[1] == ":" and named_kind(name)
+        is_cited = hit[1] == ":" and _is_document(name)
         cited = _GREP_PLACE.match(rest) if is_cited else None
         follows = (name, number) == (path, first + len(lines))
         if not follows or (cited and place not in ("", cited[1])):
