@@ -13,10 +13,18 @@ import typer
 from typer.core import TyperGroup
 
 from arc._cli.commands import memory, records, run, serve, setup
+from arc._cli.commands.map import map_
 from arc._cli.execution import handle_stop_signals
+from arc._cli.output import label
 
+_EXTRA = "Got unexpected extra argument"
+_MESSAGE_CHARS = 200  # a glob may have become thousands of arguments
+_MAP_HINTS = {
+    _EXTRA: "Put the glob in quotes, as in --each 'invoices/*.pdf', or the shell expands it. "
+    "Quote the action and each field too, and give each field its own --field."
+}
 _HINTS = {
-    "Got unexpected extra argument": "Put a text of several words in quotes.",
+    _EXTRA: "Put a text of several words in quotes.",
     "No such command": '`arc --help` lists the commands. To give a task: arc run "..."',
 }
 
@@ -29,9 +37,10 @@ class _GroupWithHints(TyperGroup):
             return super().invoke(ctx)
         except Exception as error:  # typer's usage errors have no public class in every version
             message = getattr(error, "message", None)
-            for start, hint in _HINTS.items():
+            hints = _HINTS | _MAP_HINTS if ctx.invoked_subcommand == "map" else _HINTS
+            for start, hint in hints.items():
                 if isinstance(message, str) and message.startswith(start):
-                    vars(error)["message"] = f"{message}\n{hint}"
+                    vars(error)["message"] = f"{label(message, _MESSAGE_CHARS)}\n{hint}"
             raise
 
 
@@ -44,7 +53,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 # In the order that help lists them.
-for command in (run.run, run.resume, run.chat, run.answer, records.undo, setup.trust):
+app.command()(run.run)
+app.command("map")(map_)
+for command in (run.resume, run.chat, run.answer, records.undo, setup.trust):
     app.command()(command)
 for command in (records.tasks, records.show, records.view, records.export):
     app.command()(command)

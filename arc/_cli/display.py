@@ -8,7 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import monotonic
 
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -35,6 +35,7 @@ from arc._core.records import RunResult
 from arc._core.usage import Tokens
 
 _RETRY_LINE_SECONDS = 10.0
+_LEAST_ITEMS_A_LINE = 10
 
 _MAX_THREAD_ROWS = 16
 _MAX_BARS = 3
@@ -42,7 +43,7 @@ _BAR_WIDTH = 30
 _MAX_WIDTH = 130
 _OTHER_ROWS = 4  # the orchestrator, the hidden threads, the total and the cursor
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
-_MARKS = {"completed": "✓", "failed": "✗", "paused": "‖"}
+_MARKS = {"completed": "✓", "reused": "✓", "failed": "✗", "paused": "‖"}
 _TIER_STYLES = {"fast": "green", "medium": "blue", "strong": "magenta"}
 
 
@@ -73,16 +74,20 @@ class AgentProgress:
 class Progress:
     """The state of a task and its threads, built up from its events."""
 
-    def __init__(self) -> None:
+    def __init__(self, mode: str | None = None) -> None:
         self.task_id = ""
-        self.orchestrator = AgentProgress("orchestrator")
+        self.is_map = mode == "map"  # whose items get a bar, and no line each
+        self.orchestrator = AgentProgress(mode or "orchestrator")  # or what stands in for one
         self.threads: dict[str, AgentProgress] = {}
         self.batch_sizes: dict[str, int] = {}
+        self.ended = 0  # threads
+        self._open: dict[str, AgentProgress] = {}
+        self._spent = Tokens()  # by threads that have ended, so that no frame adds up thousands
 
     @property
     def total(self) -> Tokens:
-        total = Tokens()
-        for agent in (self.orchestrator, *self.threads.values()):
+        total = self._spent.model_copy()
+        for agent in (self.orchestrator, *self._open.values()):
             total.add(agent.usage)
         return total
 
@@ -99,7 +104,7 @@ class Progress:
             case events.ThreadStart(episode_id=str(episode_id)):
                 number = len(self.threads) + 1
                 tier = label(event.tier or event.model)
-                self.threads[episode_id] = AgentProgress(
+                self.threads[episode_id] = self._open[episode_id] = AgentProgress(
                     label(event.action, 200), tier, number, batch_id=event.batch_id
                 )
                 if event.batch_id:
@@ -116,7 +121,10 @@ class Progress:
                 agent.tools.pop(event.call_id, None)
             case events.ThreadEnd() if agent is not self.orchestrator:
                 agent.usage = event.episode.usage.model_copy()
-                agent.end(event.episode.status)
+                agent.end("reused" if event.episode.reused_from else event.episode.status)
+                if self._open.pop(event.episode_id or "", None):
+                    self._spent.add(agent.usage)
+                    self.ended += 1
             case events.Done():
                 self.stop(event.result.status)
 
@@ -139,9 +147,11 @@ class Display:
         self._held: list[str] | None = None  # lines that wait until a question is answered
         self._quiet_until: dict[str, float] = {}  # about retries, by model
 
-    async def watch(self, stream: AsyncGenerator[events.Event, None]) -> RunResult:
+    async def watch(
+        self, stream: AsyncGenerator[events.Event, None], mode: str | None = None
+    ) -> RunResult:
         """Show a task's events as they come, and return its result."""
-        self.progress, result = Progress(), None
+        self.progress, result = Progress(mode), None
         with self._tree():
             async with aclosing(stream):
                 async for event in stream:
@@ -182,7 +192,10 @@ class Display:
         is_printed = not self._draws or isinstance(event, events.StageEnd)
         if isinstance(event, events.Retry):
             is_printed = self._should_report(event)
-        if is_printed and (line := _plain_line(event, self.progress)):
+        is_of_item = self.progress.is_map and not isinstance(event, events.Retry)
+        if is_printed and (
+            line := (_map_line if is_of_item else _plain_line)(event, self.progress)
+        ):
             self.say(line)
 
     def _should_report(self, retry: events.Retry) -> bool:
@@ -222,10 +235,20 @@ class Display:
             self._live = None
 
 
+def _map_line(event: events.Event, progress: Progress) -> str | None:
+    """In a pipe, a line for each tenth of a map's items stands in for the bar."""
+    size, ended = sum(progress.batch_sizes.values()), progress.ended
+    step = max(math.ceil(size / 10), _LEAST_ITEMS_A_LINE)
+    if isinstance(event, events.ThreadEnd) and ended and ended % step == 0 and ended < size:
+        return f"[map] {ended:,}/{size:,}, cost {_cost_label(progress.total)}"
+    return None
+
+
 def _plain_line(event: events.Event, progress: Progress) -> str | None:
     """The log line for an event, or None if it gets none."""
     agent = progress.agent(event)
     who = f"[thread {agent.number}]" if agent.number else f"[{agent.action}]"
+    who = "[map]" if progress.is_map else who
     match event:
         case events.StageStart():
             return f"{who} started"
@@ -271,11 +294,13 @@ class ThreadTree:
         root, threads = self._progress.orchestrator, list(self._progress.threads.values())
         batches = list(self._progress.batch_sizes.items())[-_MAX_BARS:]
         room = max(1, min(_MAX_THREAD_ROWS, console.height - _OTHER_ROWS - len(batches)))
-        ranked = sorted(threads, key=_rank)
+        ranked = [] if self._progress.is_map else sorted(threads, key=_rank)
         shown, hidden = sorted(ranked[:room], key=lambda thread: thread.number), ranked[room:]
         running = sum(thread.ended is None for thread in threads)
 
         table = _grid(min(options.max_width, _MAX_WIDTH))
+        if self._progress.is_map:  # one row stands for all of its threads
+            root = replace(root, usage=self._progress.total, thinking="running")
         table.add_row(*_row(root, Text(), _orchestrator_activity(root, running)))
         for thread in shown:
             branch = "└─ " if thread is shown[-1] and not hidden else "├─ "
@@ -285,14 +310,14 @@ class ThreadTree:
             yield _footnote(f"└─ {len(hidden):,} more: {_status_counts(hidden)}")
         for batch_id, size in batches:
             yield _bar([t for t in threads if t.batch_id == batch_id and t.ended], size)
-        if root.ended is None:
+        if root.ended is None and not self._progress.is_map:
             total = _cost_label(self._progress.total)
             yield _footnote(f"{count(len(threads), 'thread')} · {running} running · cost {total}")
 
 
 def _rank(thread: AgentProgress) -> tuple[bool, bool, float]:
     """Sort key: running threads first, then those that went wrong, then the latest to end."""
-    return thread.ended is not None, thread.status == "completed", -(thread.ended or 0)
+    return thread.ended is not None, thread.status in ("completed", "reused"), -(thread.ended or 0)
 
 
 def _bar(ended: list[AgentProgress], size: int) -> Text:

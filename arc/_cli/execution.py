@@ -42,7 +42,7 @@ Work = Coroutine[Any, Any, ExitCode | None]
 def command(function: Callable[..., Work]) -> Callable[..., None]:
     """Turn an async function into a typer command. Returning None means success.
 
-    A parameter that is a dataclass stands for a flag for each of its fields.
+    A parameter that is a dataclass stands for a flag for each field that can have a value.
     """
     own = inspect.signature(function).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
@@ -52,7 +52,7 @@ def command(function: Callable[..., Work]) -> Callable[..., None]:
     @functools.wraps(function)
     def execute(**given: Any) -> None:
         for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+            given[name] = group(**{flag.name: given.pop(flag.name) for flag in _flags_of(group)})
         raise typer.Exit(int(_exit_code_of(function(**given))))
 
     execute.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -65,6 +65,7 @@ def _flags_of(group: Any) -> list[inspect.Parameter]:
     return [
         inspect.Parameter(each.name, kind, default=each.default, annotation=each.type)
         for each in fields(group)
+        if each.type is not None
     ]
 
 

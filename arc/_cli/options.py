@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Option
 
+from arc._core.errors import ConfigError
+
 if TYPE_CHECKING:
     from arc import Arc
     from arc._core.trust import RiskyKey
@@ -24,6 +26,12 @@ Scope = Annotated[
 ]
 Session = Annotated[str | None, Option(metavar="ID", help="Start or continue this conversation.")]
 TaskId = Annotated[str | None, Option(metavar="ID", help="Give the task this id.")]
+Meta = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Metadata for the run to carry.")
+]
+MapModel = Annotated[
+    str | None, Option(metavar="M", help="fast, medium, strong or a model id. Default: fast.")
+]
 Model = Annotated[
     str | None,
     Option(metavar="M", help="The orchestrator's model: fast, medium, strong or a model id."),
@@ -66,6 +74,19 @@ Limit = Annotated[int, Option(metavar="N", min=1, max=10**9, help="How many to s
 SkipConfirmation = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Events = Annotated[bool, Option("--events", help="Print each event as a line of JSON.")]
+
+
+def parse_pairs(flag: str, given: list[str] | None) -> dict[str, str] | None:
+    """Parse the NAME=VALUE arguments of a repeated flag. None if there are none."""
+    found: dict[str, str] = {}
+    for each in given or []:
+        name, equals, value = each.partition("=")
+        if not (equals and (name := name.strip())):
+            raise ConfigError(f"{flag} takes NAME=VALUE, not {each!r}.")
+        if name in found:
+            raise ConfigError(f"{flag} gives {name!r} twice.")
+        found[name] = value
+    return found or None
 
 
 def open_arc(*, runs_tasks: bool = False, **settings: Any) -> "Arc":

@@ -16,7 +16,7 @@ _UNSAFE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
 
-_STATUS_STYLES = {"completed": "green", "failed": "red", "running": "cyan"}
+_STATUS_STYLES = {"completed": "green", "reused": "green", "failed": "red", "running": "cyan"}
 _MAIN_ARGUMENTS = ("command", "code", "pattern", "path", "query", "question", "episode_id")
 
 

@@ -1,14 +1,12 @@
 """Stored tasks and episodes, laid out for reading."""
 
 import json
-import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rich.cells import cell_len
-from rich.console import Console
 from rich.text import Text
 
+from arc._cli.layout import Line, as_text, section, table
 from arc._cli.output import (
     cost,
     count,
@@ -19,23 +17,9 @@ from arc._cli.output import (
     status_style,
     visible,
 )
+from arc._cli.rows import ROWS_SHOWN, cells_to_check, row_table, source_table, sources_of_rows
 from arc._core.records import Artifact, Episode, EpisodeTrace, RunResult, Task, ToolCall, Visit
 from arc._core.usage import Tokens, Usage
-
-Line = Text | str
-
-
-def print_lines(lines: Iterable[Line]) -> None:
-    """Lines are never wrapped or cut, so ids and paths can be copied and searched for."""
-    console = Console(soft_wrap=True)
-    for line in lines:
-        if isinstance(line, str):
-            print(visible(line))
-        else:
-            with console.capture() as styled:
-                console.print(line)
-            sys.stdout.write(styled.get())
-    sys.stdout.flush()
 
 
 def task_list(tasks: Sequence[Task]) -> Iterator[Line]:
@@ -43,7 +27,7 @@ def task_list(tasks: Sequence[Task]) -> Iterator[Line]:
         [t.id, _status_text(t.status, t.reason), local_time(t.created_at), label(t.prompt, 60)]
         for t in tasks
     ]
-    return _table(["TASK", "STATUS", "STARTED", "PROMPT"], rows)
+    return table(["TASK", "STATUS", "STARTED", "PROMPT"], rows)
 
 
 def task_page(
@@ -54,59 +38,86 @@ def task_page(
         Status=_status_text(task.status, task.reason),
         Session=task.session_id,
         Flow=task.flow or "",
+        Mode=task.mode or "",
         Metadata=_json(task.metadata) if task.metadata else "",
         Model=task.model,
         Started=local_time(task.created_at),
     )
-    yield from _section("Prompt", _text_lines(task.prompt))
-    yield from _section("Error", _text_lines(task.error))
-    yield from _section("Warnings", _text_lines("\n".join(task.warnings)))
-    yield from _section("Answer", _text_lines(task.text))
+    yield from section("Prompt", _text_lines(task.prompt))
+    yield from section("Error", _text_lines(task.error))
+    yield from section("Warnings", _text_lines("\n".join(task.warnings)))
+    yield from section("Answer", _text_lines(task.text))
     if task.output is not None:
-        yield from _section("Output", _text_lines(_json(task.output)))
+        yield from section("Output", _text_lines(_json(task.output)))
+    if result and result.rows:
+        yield from section("Rows", row_table(result.rows))
+        yield from cells_to_check(result.rows)
+        yield from section("Sources", sources_of_rows(result.rows))
     visits: list[list[Line]] = [
         [v.name, str(v.number), v.kind, _status_text(v.status), label(v.error or v.text, 60)]
         for v in stages
     ]
-    yield from _section("Stages", _table(["STAGE", "VISIT", "KIND", "STATUS", "RESULT"], visits))
-    rows: list[list[Line]] = [
-        [e.id, _status_text(e.status), e.tier, duration(e.duration_ms / 1000), label(e.action, 60)]
-        for e in episodes
-    ]
-    yield from _section("Episodes", _table(["ID", "STATUS", "TIER", "TIME", "ACTION"], rows))
+    yield from section("Stages", table(["STAGE", "VISIT", "KIND", "STATUS", "RESULT"], visits))
+    # A map may have thousands of rows. Those that went wrong are listed first.
+    by_need = sorted((e for e in episodes if e.is_row), key=lambda episode: episode.success)
+    unlisted = {episode.id for episode in by_need[ROWS_SHOWN:]}
+    yield from section("Episodes", _episode_list(episodes, unlisted))
     if result:
-        yield from _section("Artifacts", _artifacts(result.artifacts))
-        yield from _section(
-            "Bill by thread", _usage_table("THREAD", result.usage.by_thread, result.usage)
-        )
-        yield from _section(
+        yield from section("Artifacts", _artifacts(result.artifacts))
+        shares: dict[str, Tokens] = {}
+        for name, share in sorted(result.usage.by_thread.items(), key=lambda x: x[0] in unlisted):
+            shares.setdefault("other rows" if name in unlisted else name, Tokens()).add(share)
+        yield from section("Bill by thread", _usage_table("THREAD", shares, result.usage))
+        yield from section(
             "Bill by model", _usage_table("MODEL", result.usage.by_model, result.usage)
         )
         if result.usage.estimated_usd:
             yield f"  {estimate(result.usage.estimated_usd)}."
 
 
-def episode_page(episode: Episode, trace: EpisodeTrace | None) -> Iterator[Line]:
+def _episode_list(episodes: Sequence[Episode], unlisted: set[str]) -> Iterator[Line]:
+    rows: list[list[Line]] = [
+        [e.id, _status_text(e.status), e.tier, duration(e.duration_ms / 1000), label(e.action, 60)]
+        for e in episodes
+        if e.id not in unlisted
+    ]
+    yield from table(["ID", "STATUS", "TIER", "TIME", "ACTION"], rows)
+    if unlisted:
+        yield f"… and {len(unlisted):,} more, which --json lists"
+
+
+def episode_page(
+    episode: Episode, trace: EpisodeTrace | None, origin: Episode | None
+) -> Iterator[Line]:
+    """`origin` is the episode whose output this one reused, if that is still stored."""
+    reuses = episode.reused_from and f"{episode.reused_from}, " + (
+        f"of task {origin.task_id}" if origin else "which has been forgotten"
+    )
     work = f"{count(episode.steps, 'step')}, {duration(episode.duration_ms / 1000)}"
     yield from _fields(
         Episode=episode.id,
         Status=_status_text(episode.status),
         Task=episode.task_id,
+        Reuses=reuses or "",
         Tier=episode.tier,
         Model=episode.model,
         Work=f"{work}, cost {cost(episode.usage.cost_usd)}",
         Context=", ".join(episode.parent_episode_ids),
         Groups=", ".join(f"{name} ({signal})" for name, signal in episode.tool_groups.items()),
     )
-    yield from _section("Action", _text_lines(episode.action))
-    yield from _section("Summary", _text_lines(episode.summary))
-    yield from _section("Error", _text_lines(episode.error))
-    yield from _section("Warnings", _text_lines("\n".join(episode.warnings)))
-    yield from _section("Tool calls", map(_tool_call, episode.tool_calls))
-    yield from _section("Files read", _files(episode.files_read, episode.file_hashes))
-    yield from _section("Files modified", _files(episode.files_modified, episode.file_hashes))
-    yield from _section("Artifacts", _artifacts(episode.artifacts))
-    yield from _section("Trace", _trace(trace) if trace else ["Expired, or never stored."])
+    yield from section("Action", _text_lines(episode.action))
+    yield from section("Summary", _text_lines(episode.summary))
+    if (answered := origin or episode).output is not None:
+        if (document := _json(answered.output)) != episode.summary:
+            yield from section("Output", _text_lines(document))
+        yield from section("Sources", source_table(answered.output, answered.sources))
+    yield from section("Error", _text_lines(episode.error))
+    yield from section("Warnings", _text_lines("\n".join(episode.warnings)))
+    yield from section("Tool calls", map(_tool_call, episode.tool_calls))
+    yield from section("Files read", _files(episode.files_read, episode.file_hashes))
+    yield from section("Files modified", _files(episode.files_modified, episode.file_hashes))
+    yield from section("Artifacts", _artifacts(episode.artifacts))
+    yield from section("Trace", _trace(trace) if trace else ["Expired, or never stored."])
 
 
 def _status_text(status: str, reason: str | None = None) -> Text:
@@ -116,38 +127,11 @@ def _status_text(status: str, reason: str | None = None) -> Text:
 def _fields(**fields: Line) -> Iterator[Line]:
     for name, value in fields.items():
         if value:
-            yield Text.assemble((f"{name:<9}", "bold"), _cell(value))
-
-
-def _section(title: str, lines: Iterable[Line]) -> Iterator[Line]:
-    if body := list(lines):
-        yield ""
-        yield Text(title, "bold")
-        yield from (f"  {x}" if isinstance(x, str) else Text.assemble("  ", x) for x in body)
+            yield Text.assemble((f"{name:<9}", "bold"), as_text(value))
 
 
 def _text_lines(text: str | None) -> list[str]:
     return visible(text).rstrip("\n").split("\n") if text else []
-
-
-def _cell(value: Line) -> Text:
-    return Text(visible(value).replace("\n", "\\n")) if isinstance(value, str) else value
-
-
-def _table(
-    headers: Sequence[str], rows: Sequence[Sequence[Line]], *, figures: bool = False
-) -> Iterator[Line]:
-    """Lay out rows in aligned columns. With `figures`, all but the first align right."""
-    if not rows:
-        return
-    cells = [[Text(header, "dim") for header in headers], *([*map(_cell, row)] for row in rows)]
-    widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
-    for row in cells:
-        for position, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            cell.align("right" if figures and position else "left", width)
-        line = Text("  ").join(row)
-        line.rstrip()
-        yield line
 
 
 def _usage_table(heading: str, shares: Mapping[str, Tokens], total: Usage) -> Iterator[Line]:
@@ -157,16 +141,16 @@ def _usage_table(heading: str, shares: Mapping[str, Tokens], total: Usage) -> It
 
     headers = [heading, "REQUESTS", "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST"]
     rows = [row(name, share) for name, share in (*shares.items(), ("total", total))]
-    return _table(headers, rows if shares else [], figures=True)
+    return table(headers, rows if shares else [], figures=True)
 
 
 def _artifacts(artifacts: Sequence[Artifact]) -> Iterator[Line]:
     rows = [[a.path, f"{a.size:,}", a.sha256[:12]] for a in artifacts]
-    return _table(["PATH", "BYTES", "SHA-256"], rows, figures=True)
+    return table(["PATH", "BYTES", "SHA-256"], rows, figures=True)
 
 
 def _files(paths: Sequence[str], hashes: Mapping[str, str]) -> Iterator[Line]:
-    return _table(["PATH", "SHA-256"], [[path, hashes.get(path, "")[:12]] for path in paths])
+    return table(["PATH", "SHA-256"], [[path, hashes.get(path, "")[:12]] for path in paths])
 
 
 def _tool_call(call: ToolCall) -> str:

@@ -9,10 +9,13 @@ from typing import Any
 from arc import Arc, RunResult
 from arc._cli.display import Display
 from arc._cli.execution import ExitCode
-from arc._cli.output import emit, emit_json, note
+from arc._cli.layout import print_lines
+from arc._cli.map_arguments import MapArguments
+from arc._cli.output import count, emit, emit_json, note
+from arc._cli.rows import cells_to_check, row_table
 from arc._cli.stdin import has_terminal
 from arc._cli.task_flags import TaskFlags, how_to_continue
-from arc._core.errors import ArcError, ConfigError
+from arc._core.errors import ArcError, ConfigError, NotFoundError
 from arc._core.events import Done
 
 
@@ -37,6 +40,7 @@ async def run_task(
     as_json: bool,
     events: bool,
     replay: Path | None = None,
+    mapping: MapArguments | None = None,
     **inputs: Any,
 ) -> ExitCode:
     """Run a task with a display, and print its result. With no prompt, continue `task_id`."""
@@ -47,8 +51,11 @@ async def run_task(
     async with interactive_arc(flags, display, quiet=events or resumes, replay=replay) as arc:
         try:
             inputs |= {"session_id": session_id, "task_id": task_id, "budget_usd": flags.budget}
-            stream = arc.stream(prompt, **inputs)
-            result = await display.watch(stream)
+            if mapping:
+                inputs["map"] = mapping.options(arc.settings.workspace)
+            mode = "map" if mapping else "direct" if inputs.get("direct") else None
+            mode = await _stored_mode(arc, flags, task_id) or mode
+            result = await display.watch(arc.stream(prompt, **inputs), mode)
         except CancelledError:
             stopped = await report_interruption(arc, flags, display.progress.task_id or task_id)
             if stopped and (as_json or events):
@@ -58,9 +65,37 @@ async def run_task(
         if as_json:
             emit_json(result)
         elif not events:
+            if mode == "map":
+                _print_rows(result)
             print_answer(result)
         await explain_stop(arc, flags, result)
-    return ExitCode.of(result.status)
+    has_failed_row = mode == "map" and any(row.status != "completed" for row in result.rows)
+    is_partial = result.status == "completed" and has_failed_row
+    return ExitCode.FAILED if is_partial else ExitCode.of(result.status)
+
+
+async def _stored_mode(arc: Arc, flags: TaskFlags, task_id: str | None) -> str | None:
+    """The mode of the task that is being continued, if there is one."""
+    with suppress(NotFoundError):
+        if task_id and (task := await arc.task(task_id)).mode:
+            if flags.model not in (None, task.tier, task.model):
+                note(f"This task keeps the model that it began with, {task.model}.")
+            return task.mode
+    return None
+
+
+def _print_rows(result: RunResult) -> None:
+    """Print what a map's digest lacks: the cells to check and, unless a file has them, the rows."""
+    if result.status == "paused":
+        note(f"{count(len(result.rows), 'item')} ended, and will not be sent again.")
+        return
+    of_threads = {artifact.path for episode in result.episodes for artifact in episode.artifacts}
+    is_written = any(artifact.path not in of_threads for artifact in result.artifacts)
+    is_empty = all(row.output is None for row in result.rows)
+    lines = [] if is_written or is_empty else list(row_table(result.rows))
+    lines += cells_to_check(result.rows)
+    if lines:
+        print_lines([*(lines[1:] if lines[0] == "" else lines), ""])
 
 
 def print_answer(result: RunResult) -> None:

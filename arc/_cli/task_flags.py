@@ -92,6 +92,16 @@ class TaskFlags(StoreFlags):
         return settings | {"runs_tasks": True}
 
 
+@dataclass(frozen=True)
+class MapFlags(TaskFlags):
+    """A map has no orchestrator, so it lacks the flags that are about one."""
+
+    model: options.MapModel = None
+    thread_model: None = None
+    max_turns: None = None
+    max_threads: None = None
+
+
 async def how_to_continue(arc: "Arc", flags: TaskFlags, task_id: str) -> str:
     """Tell the user what to type to continue a paused task.
 

@@ -68,7 +68,9 @@ def field_columns(
                 inner = [value.get(key) for value in values]
                 yield from walk(known.get(key, {}), inner, (*keys, key), [*above, known])
         else:
-            element = next((o["items"] for o in options if isinstance(o.get("items"), dict)), {})
+            element: Schema = next(
+                (o["items"] for o in options if isinstance(o.get("items"), dict)), {}
+            )
             name = unused(".".join(keys) or whole, taken)
             yield FieldColumn(name, keys, _kind(options, values), element)
 

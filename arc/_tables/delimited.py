@@ -84,7 +84,9 @@ def _fit(text: str, separator: str) -> tuple[float, int]:
     share = sum(len(cells) == len(header) for cells in body) / len(body)
     if len(rows[0]) == 1:
         # Either a title, or the header of one column whose text holds the separator.
-        is_prose = text.count(f"{separator} ") * 2 > text.count(separator)
+        is_prose = f"{header[0]}{separator} {header[1]}" in text
         if is_prose or share < 0.8 or len(body) < 2 or is_data(header):
+            return 0, 0
+        if not _is_quoted(text, separator) and any(_is_quoted(text, s) for s in _SEPARATORS):
             return 0, 0
     return share + 0.01, len(header)

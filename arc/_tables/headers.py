@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 from arc._core.errors import ConfigError
 from arc._tools.documents.sheets.grid import column_name
@@ -12,6 +12,7 @@ NumberedRow = tuple[int, list[str]]
 
 SAMPLE_ROWS = 200
 _FIGURE = re.compile(r"[-+(]?[$€£]?\d[\d.,:/ -]*[%)]?")
+_COMMENT = re.compile(r"#.*: ")  # such as "# Source: CRM", but not "# of items"
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -27,6 +28,11 @@ def named_cells(rows: Iterable[NumberedRow], name: str) -> Iterator[tuple[str, d
         raise ConfigError(
             f"{name} seems to have no header: row {number} holds values, not the columns' names. "
             "Add a row of names above it."
+        )
+    if _may_be_title(sample[start:]):
+        raise ConfigError(
+            f"{name} has one column, with an empty row below row {number}, which could be a title "
+            "or the header. Delete the title, or the empty row."
         )
     names = _distinct([" ".join(cell.split()) for cell in header])
     for number, cells in chain(sample[start + 1 :], filled):
@@ -49,10 +55,26 @@ def header_index(rows: Sequence[Sequence[str]]) -> int:
     left, right = min(columns or uses), max(columns or uses)
     for index, own in enumerate(filled):
         is_wide = (own[-1] - left + 1) * 2 > right - left + 1
-        if is_wide and (len(own) > 1 or len(columns) < 3):
+        is_remark = len(own) == 1 and (len(columns) > 2 or _COMMENT.match(rows[index][own[0]]))
+        if is_wide and not is_remark:
+            if len(own) < len(columns) and _names_figures(rows[index + 1 :], columns):
+                return index + 1  # the row above only groups the columns
             # If values follow, then the row above named only the first columns.
             return index - 1 if index and is_data(rows[index]) else index
     return 0
+
+
+def _names_figures(rows: Sequence[Sequence[str]], columns: Sequence[int]) -> bool:
+    """Whether the first row has words in every column, and some column has only figures below."""
+    cells = [[row[c].strip() if c < len(row) else "" for row in rows] for c in columns]
+    has_words = len(rows) > 2 and all(each[0] and not _FIGURE.fullmatch(each[0]) for each in cells)
+    return has_words and any(all(map(_FIGURE.fullmatch, each[1:])) for each in cells)
+
+
+def _may_be_title(rows: Sequence[NumberedRow]) -> bool:
+    """With one column, only a gap below it sets a title apart from a header."""
+    gaps = [below - above > 1 for (above, _), (below, _) in pairwise(rows[:3])]
+    return gaps == [True, False] and all(sum(map(bool, cells)) == 1 for _, cells in rows)
 
 
 def is_data(cells: Sequence[str]) -> bool:

@@ -41,7 +41,8 @@ def read_rows(path: Path, name: str, encodings: Sequence[str], limit: int) -> li
             rows = list(islice(_rows(file, name, encodings), limit + 1))
     except NotTextError:
         raise ConfigError(
-            f"{name} is not text in any of the `encodings` ({', '.join(encodings)}). {_FORMATS}"
+            f"{name} holds NUL bytes, or is not text in any of the `encodings` "
+            f"({', '.join(encodings)}). {_FORMATS}"
         ) from None
     except ToolError as error:
         raise ConfigError(str(error)) from None

@@ -171,7 +171,7 @@ def typed(value: Any, kind: str) -> Any:
             return float(value) if is_exact and abs(number) < 10**_DIGITS else value
         if kind in ("date", "date-time"):
             moment = dt.datetime.fromisoformat(value)
-            if moment.tzinfo is None and moment >= dt.datetime(1900, 3, 1):
+            if moment.tzinfo is None and moment.date() >= dt.date(1900, 3, 1):
                 return moment.date() if kind == "date" else moment
     except (ValueError, ArithmeticError):
         pass

@@ -27,14 +27,14 @@ async def tasks(
     flags: StoreFlags, limit: options.Limit = 20, as_json: options.Json = False
 ) -> None:
     """List tasks, newest first."""
-    from arc._cli import pages
+    from arc._cli import layout, pages
 
     async with flags.open_arc() as arc:
         found = await arc.tasks(limit=limit + 1)
         if as_json:
             emit_json(found[:limit])
         elif found:
-            pages.print_lines(pages.task_list(found[:limit]))
+            layout.print_lines(pages.task_list(found[:limit]))
         else:
             note(f'No tasks in scope {arc.settings.scope!r}. Start one with: arc run "..."')
         if len(found) > limit:
@@ -60,7 +60,7 @@ async def show(
 
 
 async def _show_task(arc: "Arc", task_id: str, as_json: bool) -> None:
-    from arc._cli import pages
+    from arc._cli import layout, pages
 
     task = await arc.task(task_id)
     result = None if task.status == "running" else await arc.result(task_id)
@@ -70,17 +70,20 @@ async def _show_task(arc: "Arc", task_id: str, as_json: bool) -> None:
         parts = {"task_id": task.id, "episodes": episodes, "stages": stages}
         emit_json({**dict(task), **parts, **dict(result or {})})
     else:
-        pages.print_lines(pages.task_page(task, episodes, result, stages))
+        layout.print_lines(pages.task_page(task, episodes, result, stages))
 
 
 async def _show_episode(arc: "Arc", episode_id: str, as_json: bool) -> None:
-    from arc._cli import pages
+    from arc._cli import layout, pages
 
     episode, trace = await arc.episode(episode_id), await arc.trace(episode_id)
     if as_json:
         emit_json({**episode.model_dump(), "trace": trace})
     else:
-        pages.print_lines(pages.episode_page(episode, trace))
+        origin = None
+        with suppress(NotFoundError):
+            origin = await arc.episode(episode.reused_from) if episode.reused_from else None
+        layout.print_lines(pages.episode_page(episode, trace, origin))
 
 
 @command

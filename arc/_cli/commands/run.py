@@ -27,9 +27,10 @@ async def run(
     region: Annotated[
         list[str] | None, Option(metavar="NAME=TEXT|@FILE", help="Fill a region of the flow.")
     ] = None,
-    meta: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Metadata for the run to carry.")
-    ] = None,
+    direct: Annotated[
+        bool, Option("--direct", help="Give the task to one thread, with no orchestrator.")
+    ] = False,
+    meta: options.Meta = None,
     replay: Annotated[
         Path | None, Option(metavar="FILE", help="Run a recorded task again, with no model.")
     ] = None,
@@ -44,6 +45,10 @@ async def run(
 
     if prompt is None and flow is None and replay is None:
         raise ConfigError("Give a PROMPT, --flow FILE or --replay FILE.")
+    if direct and (flags.max_turns or flags.max_threads):
+        raise ConfigError("--direct has no orchestrator, so no --max-turns or --max-threads.")
+    if direct and flags.model and flags.thread_model:
+        raise ConfigError("--direct has one model. Give --model or --thread-model, not both.")
     if prompt == "-":
         prompt = whole_stdin()
     return await run_task(
@@ -55,8 +60,9 @@ async def run(
         events=events,
         replay=replay,
         flow=flow,
+        direct=direct,
         regions=_parse_regions(region),
-        metadata=_parse_pairs("--meta", meta),
+        metadata=options.parse_pairs("--meta", meta),
     )
 
 
@@ -87,23 +93,11 @@ async def chat(flags: TaskFlags, session: options.Session = None) -> ExitCode:
         return await Chat(arc, flags, display, session).run()
 
 
-def _parse_pairs(flag: str, given: list[str] | None) -> dict[str, str] | None:
-    """Parse the NAME=VALUE arguments of a repeated flag. None if there are none."""
-    found: dict[str, str] = {}
-    for each in given or []:
-        name, equals, value = each.partition("=")
-        if not (equals and (name := name.strip())):
-            raise ConfigError(f"{flag} takes NAME=VALUE, not {each!r}.")
-        if name in found:
-            raise ConfigError(f"{flag} gives {name!r} twice.")
-        found[name] = value
-    return found or None
-
-
 def _parse_regions(given: list[str] | None) -> dict[str, str] | None:
     """Parse --region. `@FILE` stands for the file's text, and `@@` for a leading @."""
     return {
-        name: _region_text(value) for name, value in (_parse_pairs("--region", given) or {}).items()
+        name: _region_text(value)
+        for name, value in (options.parse_pairs("--region", given) or {}).items()
     } or None
 
 
