@@ -6,8 +6,11 @@ caching) and Arc's price table prices them. It says nothing about the quality of
 
 import argparse
 import asyncio
+import json
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +26,11 @@ PROMPT = "Read every document in docs/ and report on them."
 READ_ONE = "Take notes on {item}"
 COMBINE = "Write the report from the notes in {path}"
 NOTE, REPORT = prose(320, seed=-1), prose(4_000, seed=-2)
-NOTES_A_READ = 40
+NOTES_A_READ = 25
+HANDOUTS = {  # Either way, an item takes one request.
+    "Arc, `for_each` with `output`": {"output": {"note": "string"}},
+    "Arc, `for_each` with `files`": {"files": ["{item}"]},
+}
 MAX_TOKENS_IN_ALL = 900_000  # One agent has to fit them in its window.
 MAX_DOCUMENT_TOKENS = 7_000  # One Read has to return a whole document.
 READ_TOOL = {
@@ -58,14 +65,12 @@ class Way:
         return f"| {self.name} | {' | '.join(cells)} |"
 
 
-def arc_script(count: int):
+def arc_script(documents: dict[str, str], handout: dict):
     def orchestrate(request: Request):
         if request.step == 0:
-            return call("Thread", action=READ_ONE, for_each="docs/*.txt", model="fast")
-        if request.step == 1:
-            path = re.search(r"\S+\.jsonl", request.results[0])[0]
-            return call("Thread", action=COMBINE.format(path=path), model="fast")
-        return REPORT
+            return call("Thread", action=READ_ONE, for_each="docs/*.txt", model="fast", **handout)
+        path = re.search(r"\S+\.jsonl", request.results[0])[0]
+        return call("Thread", action=COMBINE.format(path=path), model="fast", final=True)
 
     def script(request: Request):
         if "output_config" in request.body:
@@ -73,28 +78,47 @@ def arc_script(count: int):
         if request.is_orchestrator:
             return orchestrate(request)
         path = request.prompt.split()[-1]
+        if path in documents:
+            if documents[path].strip() not in request.text:
+                return "INCOMPLETE: I was not shown the document."
+            # A note is not in its document, so a typed one needs a passage that is.
+            quotes = {"note": " ".join(documents[path].split(" ")[1:9]) or documents[path]}
+            return json.dumps({"note": NOTE, "_quotes": quotes}) if "output" in handout else NOTE
         if request.step:
-            return REPORT if path.endswith(".jsonl") else NOTE
-        if path.endswith(".jsonl"):
-            starts = range(1, count + 1, NOTES_A_READ)
-            return [call("Read", path=path, offset=at, limit=NOTES_A_READ) for at in starts]
-        return call("Read", path=path)
+            return REPORT
+        starts = range(1, len(documents) + 1, NOTES_A_READ)
+        return [call("Read", path=path, offset=at, limit=NOTES_A_READ) for at in starts]
 
     return script
 
 
-async def with_arc(documents: dict[str, str], workspace: Path) -> Way:
-    with ScriptedServer(arc_script(len(documents))) as server:
+async def with_arc(documents: dict[str, str], name: str) -> Way:
+    script = arc_script(documents, HANDOUTS[name])
+    with ScriptedServer(script) as server, _workspace(documents) as workspace:
         settings = {"api_key": KEY, "base_url": server.url, "index": "text", "instructions": False}
         async with Arc(workspace=workspace, **settings) as arc:
             result = await arc.run(PROMPT)
-    read = {path for episode in result.episodes for path in episode.files_read}
     errors = [error for request in server.requests for error in request.errors] + server.rejected
-    if result.status != "completed" or errors or not read >= set(documents):
+    errors += [
+        episode.error or episode.status for episode in result.episodes if not episode.success
+    ]
+    if result.status != "completed" or errors:
         raise SystemExit(f"Arc did not read every document: {result.error or errors[:3]}")
     reading = [request for request in server.requests if "Read" in request.tools]
     fixed = [request for request in server.requests if "Read" not in request.tools]
-    return Way("Arc, `for_each`", reading, fixed)
+    seen = "".join(result for request in reading for result in request.results)
+    if len(reading) != len(documents) + 2 or not all(path in seen for path in documents):
+        raise SystemExit("Arc did not take one request a document, and two to combine every note.")
+    return Way(name, reading, fixed)
+
+
+@contextmanager
+def _workspace(documents: dict[str, str]) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "docs").mkdir()
+        for path, content in documents.items():
+            Path(folder, path).write_text(content, "utf-8")
+        yield folder
 
 
 def with_one_agent(documents: dict[str, str], a_reply: int) -> Way:
@@ -158,11 +182,7 @@ def main() -> None:
 
     text = prose(count * size, seed=1)
     documents = {f"docs/{n:04}.txt": text[n * size : (n + 1) * size] for n in range(count)}
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "docs").mkdir()
-        for path, content in documents.items():
-            Path(folder, path).write_text(content, "utf-8")
-        lines = [asyncio.run(with_arc(documents, Path(folder))).line()]
+    lines = [asyncio.run(with_arc(documents, name)).line() for name in HANDOUTS]
     lines += [with_one_agent(documents, a_reply).line() for a_reply in (1, 10)]
     lines.append(in_one_request(documents).line())
 
@@ -172,10 +192,10 @@ def main() -> None:
     print(f"| {' | '.join(headings)} |", "|" + " --- |" * len(headings), *lines, sep="\n")
     print(
         f"\nEach way ends with a report of {len(REPORT) // 4:,} tokens. Arc also pays for a note "
-        f"of {len(NOTE) // 4} tokens on each document, a thread that combines the notes, its "
-        "orchestrator on the strong tier, and consolidation (which here keeps nothing) on the fast "
-        "tier. The one agent has no system prompt, takes no notes, never compacts and never misses "
-        "its cache. No model thinks."
+        f"of {len(NOTE) // 4} tokens on each document (with `output`, a passage too), a thread "
+        "that combines the notes and gives the answer, its orchestrator on the strong tier, and "
+        "consolidation (which here keeps nothing) on the fast tier. The one agent has no system "
+        "prompt, takes no notes, never compacts and never misses its cache. No model thinks."
     )
 
 

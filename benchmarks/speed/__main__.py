@@ -1,4 +1,4 @@
-"""What Arc costs beside a bare SDK loop, Pydantic AI and Deep Agents, with a scripted model.
+"""Arc beside a bare SDK loop, Pydantic AI, Deep Agents and DocETL, with a scripted model.
 
 Prints a Markdown table, and writes it with JSON and a chart to --out. The peers are installed with
 uv on first use, outside the checkout. Exits with 1 if a run failed, but not for a missed target.
@@ -20,11 +20,11 @@ from pathlib import Path
 import peers
 from bench import CONTESTANTS, Bench, RunError, serving
 from report import Results, as_json, markdown, number
-from rows import FRAMEWORKS, ROWS, Sizes, framework_of, title_of
+from rows import ROWS, Sizes, framework_of, title_of
 
 _ROUNDS = 3
 _ENOUGH_SECONDS = 20
-_PROFILED_ROWS = ("loop", "fan-out", "wide", "size", "start-up")
+_PROFILED_ROWS = ("loop", "fan-out", "wide", "size", "start-up", "extraction", "many-items")
 
 
 def positive(text: str) -> int:
@@ -46,12 +46,12 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python benchmarks/speed", description=__doc__)
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=list(ROWS), help="wide is judged by fan-out")
-    add("--contestants", nargs="+", choices=[*CONTESTANTS], default=FRAMEWORKS)
+    add("--contestants", nargs="+", choices=[*CONTESTANTS], default=[*CONTESTANTS])
     add(
         "--rounds",
         type=positive,
         help=f"by default {_ROUNDS}, or fewer for an entrant that has used {_ENOUGH_SECONDS} s "
-        "in the loop, fan-out or wide row",
+        "in a slow row",
     )
     for size in dataclasses.fields(Sizes):
         meaning = f"{size.metadata['help']} (default {size.default})"
@@ -82,12 +82,12 @@ def chosen(flags: argparse.Namespace, row: str) -> list[str]:
 
 
 def describe(bench: Bench) -> dict[str, str]:
-    pins = peers.requirements()
+    pins = dict.fromkeys(pin for name in bench.pythons for pin in peers.requirements(name))
     return {
         "Machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
         f"load {os.getloadavg()[0]:.1f} at the start",
         "Python": platform.python_version(),
-        "Packages": ", ".join(pins if bench.peer_python else pins[:1]),
+        "Packages": ", ".join(pins or peers.requirements("peers")[:1]),
         "Arc's sandbox": bench.probe("sandbox", folder=str(bench.scratch))["status"],
         "Arc's other settings": json.dumps(bench.settings) if bench.settings else "the defaults",
     }
@@ -119,8 +119,8 @@ def measure(bench: Bench, results: Results, name: str, entrants: list[str], roun
 
 def compare(bench: Bench, flags: argparse.Namespace, sizes: Sizes) -> int:
     entrants = {row: chosen(flags, row) for row in ROWS if row in flags.rows}
-    if any(CONTESTANTS[framework_of(e)].is_peer for each in entrants.values() for e in each):
-        bench.peer_python = peers.peer_python()
+    needed = {CONTESTANTS[framework_of(e)].environment for each in entrants.values() for e in each}
+    bench.pythons = {name: peers.peer_python(name) for name in sorted(needed - {None})}
     results = Results(sizes, describe(bench), {}, {})
     for row in filter(entrants.get, entrants):
         measure(bench, results, row, entrants[row], flags.rounds)

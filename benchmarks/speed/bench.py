@@ -13,7 +13,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from workload import Plan
+import invoices
+from worker import cpu_seconds
+from workload import Plan, control
 
 HERE = Path(__file__).parent
 Sample = dict[str, Any]
@@ -30,16 +32,20 @@ class RunError(Exception):
 class Contestant:
     title: str
     module: str
-    handout: str
-    is_peer: bool = False
+    handout: str | None = None
+    environment: str | None = None  # a peer's, named for its file of pins
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 CONTESTANTS = {
     "arc": Contestant("Arc", "with_arc", "Thread"),
     "arc-for-each": Contestant("Arc, for_each", "with_arc", "for_each"),
     "sdk": Contestant("Bare SDK", "with_sdk", "delegate"),
-    "pydantic-ai": Contestant("Pydantic AI", "with_pydantic_ai", "delegate", is_peer=True),
-    "deep-agents": Contestant("Deep Agents", "with_deep_agents", "task", is_peer=True),
+    "pydantic-ai": Contestant("Pydantic AI", "with_pydantic_ai", "delegate", "peers"),
+    "deep-agents": Contestant("Deep Agents", "with_deep_agents", "task", "peers"),
+    "arc-map": Contestant("Arc, map", "with_arc_map"),
+    "arc-map-text": Contestant("Arc, map, text index", "with_arc_map", settings={"index": "text"}),
+    "docetl": Contestant("DocETL", "with_docetl", environment="docetl"),
 }
 
 
@@ -72,7 +78,7 @@ def execute(command: Sequence[str | Path]) -> str:
 class Bench:
     port: int
     scratch: Path
-    peer_python: Path | None = None
+    pythons: dict[str, Path] = field(default_factory=dict)  # by environment
     settings: dict[str, Any] = field(default_factory=dict)
     profile: Path | None = None  # A .prof is written by cProfile, and an .svg by py-spy.
 
@@ -89,27 +95,46 @@ class Bench:
         # Arc's tools are always in a thread, so it pays for a parent's two requests in every row.
         if plan.handout or contestant.module == "with_arc":
             plan = replace(plan, handout=contestant.handout)
-        command = [self.peer_python if contestant.is_peer else sys.executable, HERE / "worker.py"]
-        by_cprofile = self.profile and self.profile.suffix == ".prof"
-        if self.profile and not by_cprofile:
-            command = ["py-spy", "record", "--threads", "-o", self.profile, "--", *command]
         with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
             if seed:
                 shutil.copytree(seed, folder, dirs_exist_ok=True)
-            job = {
-                "module": contestant.module,
-                "plan": vars(plan),
-                "port": self.port,
-                "folder": folder,
-                "warm_up": warm_up,
-                "settings": self.settings,
-                "profile": str(self.profile) if by_cprofile else None,
-            }
             started = time.time()
-            lines = execute([*command, json.dumps(job)]).splitlines()
+            sample = self._work(name, "worker.py", plan=vars(plan), folder=folder, warm_up=warm_up)
+        sample["to_first_request"] = sample.pop("first_request_at") - started
+        return sample
+
+    def extract(
+        self, name: str, folder: Path, expected: dict[str, invoices.Values], out: str
+    ) -> Sample:
+        """One verified extraction of the folder's invoices. Its CPU is the whole process's."""
+        control(self.port, Plan(extraction=True))
+        (folder / out).unlink(missing_ok=True)
+        cpu = cpu_seconds()
+        sample = self._work(name, "map_worker.py", folder=str(folder), out=out)
+        cpu, served = cpu_seconds() - cpu, control(self.port)
+        problems = served["problems"] + invoices.problems(sample.pop("rows"), expected)
+        saved = invoices.saved_rows(folder / out)
+        problems += [f"in {out}, {p}" for p in invoices.problems(saved, expected)]
+        if problems:
+            raise RunError(f"The work was not done: {'; '.join(problems[:3])}.")
+        requests = served["requests"] + served["consolidations"]
+        return sample | served | {"cpu": cpu, "all_requests": requests}
+
+    def _work(self, name: str, script: str, **job: object) -> Sample:
+        contestant = CONTESTANTS[name]
+        python = self.pythons[contestant.environment] if contestant.environment else sys.executable
+        command = [python, HERE / script]
+        by_cprofile = self.profile and self.profile.suffix == ".prof"
+        if self.profile and not by_cprofile:
+            command = ["py-spy", "record", "--threads", "-o", self.profile, "--", *command]
+        job |= {
+            "module": contestant.module,
+            "port": self.port,
+            "settings": self.settings | contestant.settings,
+            "profile": str(self.profile) if by_cprofile else None,
+        }
+        lines = execute([*command, json.dumps(job)]).splitlines()
         figures = [line for line in lines if line.startswith("{")]
         if not figures:
             raise RunError("The run gave no figures.")
-        sample = json.loads(figures[-1])
-        sample["to_first_request"] = sample.pop("first_request_at") - started
-        return sample
+        return json.loads(figures[-1])

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from contestants.with_arc import contestant
+from server import prefix_bytes
 from workload import ANSWER, ITEM_PROMPT, KEY, Pages, Plan, prose
 
 from arc import Arc
@@ -55,6 +56,38 @@ async def cache_share(settings: dict, steps: int, page_bytes: int) -> dict:
     kinds = ("cache_read_input_tokens", "cache_creation_input_tokens", "input_tokens")
     tokens = [sum(usage.get(kind, 0) for usage in usages) for kind in kinds]
     return {"cache_percent": 100 * tokens[0] / sum(tokens), "input_tokens": sum(tokens)}
+
+
+async def data_question(settings: dict, direct: bool) -> dict:
+    """The scripted thread looks at the table first, unless it has been shown the first rows."""
+    question, amounts = "What is the sum of the amounts in sales.csv?", range(100, 600)
+    code = "import csv\nprint(sum(int(r['net_eur']) for r in csv.DictReader(open('sales.csv'))))"
+
+    def script(request):
+        if "output_config" in request.body:
+            return '{"changes": []}'
+        if request.is_orchestrator:
+            handout = call("Thread", action=question, final=True)
+            return request.results[0] if request.step else handout
+        if "order-100" not in request.text:
+            return call("Read", path="sales.csv", limit=5)
+        has_run = request.step and request.messages[-2]["content"][-1].get("name") == "Python"
+        return f"The sum is {request.results[0]}" if has_run else call("Python", code=code)
+
+    with ScriptedServer(script) as server, tempfile.TemporaryDirectory() as folder:
+        table = "order,net_eur\n" + "".join(f"order-{n},{n}\n" for n in amounts)
+        await asyncio.to_thread(Path(folder, "sales.csv").write_text, table, "utf-8")
+        given = {"workspace": folder, "api_key": KEY, "base_url": server.url, "instructions": False}
+        async with Arc(**(given | {"permissions": "allow"} | settings)) as arc:
+            result = await arc.run(question, direct=direct)
+    if server.rejected or result.status != "completed" or str(sum(amounts)) not in result.text:
+        raise RuntimeError(f"Arc ended {result.status}: {result.error or result.text}")
+    asked = [request for request in server.requests if "output_config" not in request.body]
+    return {
+        "requests": len(asked),
+        "consolidations": len(server.requests) - len(asked),
+        "orchestrator_bytes": prefix_bytes(asked[0].body) if asked[0].is_orchestrator else None,
+    }
 
 
 if __name__ == "__main__":

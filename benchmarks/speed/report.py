@@ -13,12 +13,17 @@ The model is scripted, on a loopback server. Every run is a fresh process, check
 served and the tool calls made. Loop and fan-out runs follow a small warm-up in the same process.
 Figures are medians, with the least and the most in brackets.
 
-All four use the same `anthropic` version on its aiohttp transport, and the same async tool. Arc
+All but DocETL use the same `anthropic` version on aiohttp, and the same async tool. Arc
 streams its replies; the others do not, which is their default and costs less. Arc (its journal) and
 Deep Agents (`AsyncSqliteSaver`) write to disk; the bare SDK loop and Pydantic AI keep nothing. Arc
 has its default store, guards, sandbox, index and policy, with its step and thread limits raised.
 Its loop figure includes the orchestrator's two requests, and its consolidation counts towards the
-time to close. The tool runs in the client's process, so no sandboxed command is timed."""
+time to close. The tool runs in the client's process, so no sandboxed command is timed.
+
+In the invoice rows the server computes each answer from the request, which must hold the whole
+invoice, and every row is checked, both as returned and as saved. Requests and bytes include Arc's
+consolidation. CPU is the whole process's, with imports and no warm-up. Arc and DocETL keep their
+default limits. Arc also finds each value in its source; DocETL, on LiteLLM, does not stream."""
 
 
 @dataclass

@@ -1,15 +1,19 @@
 """What is measured. A row gives one sample for each of its entrants in each round."""
 
 import sys
+import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import invoices
 from bench import CONTESTANTS, Bench, Sample, execute
 from workload import Plan
 
 FRAMEWORKS = ("arc", "sdk", "pydantic-ai", "deep-agents")
+MAPS = ("arc-map-text", "arc-map")
+QUESTIONS = {"Thread(final=true)": False, "direct=True": True}
 COMMANDS = {
     "arc --help": [Path(sys.executable).with_name("arc"), "--help"],
     "import arc": [sys.executable, "-c", "import arc"],
@@ -31,6 +35,10 @@ class Sizes:
     waves: int = _size(10, "the wide row has this many times --threads")
     memories: int = _size(1_000, "stored before the start-up row")
     cache_steps: int = _size(50, "tool calls in the cache row")
+    invoices: int = _size(300, "in the extraction row")
+    invoice_bytes: int = _size(8_000, "of each invoice")
+    added: int = _size(6, "invoices that are new when the extraction runs again")
+    items: int = _size(1_000, "invoices in the many-items row, which also runs --waves times that")
 
     @property
     def ideal_seconds(self) -> float:
@@ -95,6 +103,36 @@ def _cache(bench: Bench, name: str, sizes: Sizes) -> Sample:
     return bench.probe("cache_share", steps=sizes.cache_steps, page_bytes=sizes.page_bytes)
 
 
+def _extraction(bench: Bench, name: str, sizes: Sizes) -> Sample:
+    """The rerun is a new process in the same folder."""
+    count, size = sizes.invoices, sizes.invoice_bytes
+    with tempfile.TemporaryDirectory(dir=bench.scratch) as scratch:
+        folder = Path(scratch)
+        expected = invoices.write(folder, range(count), size)
+        own_bytes = sum((folder / path).stat().st_size for path in expected)
+        first = bench.extract(name, folder, expected, "rows.jsonl")
+        expected |= invoices.write(folder, range(count, count + sizes.added), size)
+        rerun = replace(bench, profile=None).extract(name, folder, expected, "rows.jsonl")
+    return first | _prefixed("rerun", rerun) | {"bytes_ratio": first["bytes"] / own_bytes}
+
+
+def _many_items(bench: Bench, name: str, sizes: Sizes) -> Sample:
+    def run(count: int) -> Sample:
+        with tempfile.TemporaryDirectory(dir=bench.scratch) as scratch:
+            expected = invoices.write(Path(scratch), range(count), sizes.invoice_bytes)
+            return bench.extract(name, Path(scratch), expected, "rows.xlsx")
+
+    return _prefixed("few", run(sizes.items)) | run(sizes.items * sizes.waves)
+
+
+def _prefixed(prefix: str, sample: Sample) -> Sample:
+    return {f"{prefix}_{key}": value for key, value in sample.items()}
+
+
+def _question(bench: Bench, name: str, sizes: Sizes) -> Sample:
+    return bench.probe("data_question", direct=QUESTIONS[name])
+
+
 @dataclass(frozen=True)
 class Row:
     measure: Callable[[Bench, str, Sizes], Sample]
@@ -118,7 +156,7 @@ ROWS = {
     ),
     "fan-out": Row(
         _fan_out,
-        tuple(CONTESTANTS),
+        ("arc", "arc-for-each", "sdk", "pydantic-ai", "deep-agents"),
         _WALL,
         "{threads:,} threads of {requests} requests at {latency_ms} ms",
         slow=True,
@@ -151,6 +189,37 @@ ROWS = {
         "A thread of {cache_steps} steps",
         timed=False,
     ),
+    "extraction": Row(
+        _extraction,
+        (*MAPS, "docetl"),
+        {
+            "cpu": "CPU, s",
+            "rerun_cpu": "CPU of the rerun, s",
+            "all_requests": "Requests",
+            "rerun_all_requests": "Requests of the rerun",
+            "bytes_ratio": "Bytes sent, against the documents' own",
+            "peak_mb": "Peak RSS, MB",
+        },
+        "{invoices:,} invoices of {invoice_bytes:,} bytes, then {added} more",
+    ),
+    "many-items": Row(
+        _many_items,
+        MAPS,
+        {**_WALL, "few_wall": "The fewer, s", "few_peak_mb": "Their peak RSS, MB"},
+        "{waves} times {items:,} invoices, to a workbook",
+        slow=True,
+    ),
+    "question": Row(
+        _question,
+        tuple(QUESTIONS),
+        {
+            "requests": "Requests",
+            "consolidations": "Then to consolidate",
+            "orchestrator_bytes": "Orchestrator's prompt and tools, bytes",
+        },
+        "A data question for one thread",
+        timed=False,
+    ),
 }
 
 
@@ -160,6 +229,6 @@ def title_of(entrant: str) -> str:
 
 def framework_of(entrant: str) -> str:
     """The name that --contestants knows it by."""
-    if entrant in FRAMEWORKS:
+    if entrant in (*FRAMEWORKS, "docetl"):
         return entrant
     return "sdk" if entrant == "import anthropic" else "arc"

@@ -1,7 +1,8 @@
 """A Messages server that costs almost nothing, so that the clients are what is measured.
 
 It parses no history: a tool call's id holds its item and step, and the last id in a request says
-what comes next. It prints its port, and serves until its standard input closes.
+what comes next. An extraction is answered from the invoice in the request. It prints its port, and
+serves until its standard input closes.
 """
 
 import asyncio
@@ -12,6 +13,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+import invoices
 from workload import ANSWER, ITEM_PROMPT, Plan
 
 Block = dict[str, Any]
@@ -32,6 +34,7 @@ class Script:
         self.plan, self._serial = plan, serial
         self._cpu = time.process_time()
         self.counts: dict[str, Any] = {"requests": 0, "consolidations": 0, "streamed": 0}
+        self.counts["bytes"] = 0
         self.counts |= {"problems": [], "first_request_at": None, "prefix_bytes": None}
 
     def report(self) -> dict[str, Any]:
@@ -39,11 +42,14 @@ class Script:
 
     def reply(self, body: bytes) -> list[Block]:
         self.counts["first_request_at"] = self.counts["first_request_at"] or time.time()
+        self.counts["bytes"] += len(body)
         at = body.rfind(b'"tool_use_id"')
         if at < 0 and b'"json_schema"' in body:
             self.counts["consolidations"] += 1
             return [_text(_one_new_memory(body))]
         self.counts["requests"] += 1
+        if self.plan.extraction:
+            return [self._extracted(json.loads(body))]
         if at < 0:
             return self._opening(body)
         kind, item, step = _CALL_ID.search(body, at).groups()
@@ -53,13 +59,18 @@ class Script:
             raise ValueError("a request is too short to hold the pages read so far")
         return self._step(int(item), int(step) + 1)
 
+    def _extracted(self, request: Block) -> Block:
+        """As JSON in the text, or through the tool that the request forces."""
+        values = invoices.read(_json(request["messages"]))
+        if name := request.get("tool_choice", {}).get("name"):
+            return self._call("rows", self.counts["requests"], 0, name, values)
+        return _text(_json(values))
+
     def _opening(self, body: bytes) -> list[Block]:
         if self.plan.handout and self.counts["requests"] == 1:
             return self._handout()
         if self.counts["prefix_bytes"] is None:
-            request = json.loads(body)
-            parts = [request[key] for key in ("system", "tools") if key in request]
-            self.counts["prefix_bytes"] = sum(len(_json(part).encode()) for part in parts)
+            self.counts["prefix_bytes"] = prefix_bytes(json.loads(body))
         return self._step(int(_ITEM.findall(body)[-1]), 0)
 
     def _step(self, item: int, step: int) -> list[Block]:
@@ -83,6 +94,11 @@ class Script:
     def _call(self, kind: str, item: int, step: int, name: str, given: Block) -> Block:
         call_id = f"toolu_{kind}_{self._serial}_{item}_{step}"
         return {"type": "tool_use", "id": call_id, "name": name, "input": given}
+
+
+def prefix_bytes(request: Block) -> int:
+    """Of its system prompt and tools."""
+    return sum(len(_json(request[key]).encode()) for key in ("system", "tools") if key in request)
 
 
 def _text(text: str) -> Block:

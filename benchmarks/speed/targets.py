@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bench import Sample
-from rows import ROWS, Sizes, title_of
+from rows import MAPS, QUESTIONS, ROWS, Sizes, title_of
 
 Samples = dict[str, dict[str, list[Sample]]]  # by row, then by entrant
 
@@ -91,3 +91,31 @@ def _targets(samples: Samples, sizes: Sizes) -> Iterator[Target]:
 
     share = median("cache", "arc", "cache_percent")
     yield Target(f"{title('cache')}: input read from cache", share, "%", must=90, at_least=True)
+
+    yield from _document_targets(sizes, median, title, versus)
+
+
+def _document_targets(sizes: Sizes, median, title, versus) -> Iterator[Target]:
+    for arc in MAPS:
+        work = f"{title('extraction')} ({title_of(arc)})"
+        for key, what, must in (
+            ("all_requests", "requests", sizes.invoices + 2),
+            ("rerun_all_requests", "requests of the rerun", sizes.added + 2),
+        ):
+            yield Target(f"{work}: {what}", median("extraction", arc, key), "requests", must=must)
+        sent = (f"{work}: bytes sent", "extraction", "bytes_ratio", "times the documents")
+        yield Target(sent[0], median("extraction", arc, "bytes_ratio"), sent[3], must=1.3)
+        yield versus(*sent, "docetl", aim=1, arc=arc)
+        for key, what in (("cpu", "CPU"), ("rerun_cpu", "CPU of the rerun")):
+            yield versus(f"{work}: {what}", "extraction", key, "s", "docetl", 0.5, arc=arc)
+
+        work = f"{sizes.items * sizes.waves:,} invoices ({title_of(arc)})"
+        many, few = (median("many-items", arc, key) for key in ("wall", "few_wall"))
+        yield Target(work, many, "s", f"{sizes.items:,} invoices", few, 1.1 * sizes.waves)
+        yield Target(f"{work}: peak RSS", median("many-items", arc, "peak_mb"), "MB", must=400)
+
+    for how, direct in QUESTIONS.items():
+        work, requests = f"{title('question')}, `{how}`", median("question", how, "requests")
+        yield Target(work, requests, "requests", must=2 if direct else 3)
+        size = median("question", how, "orchestrator_bytes")
+        yield Target("System prompt and tools of the orchestrator", size, "bytes", must=9_000)

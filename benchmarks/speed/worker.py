@@ -22,6 +22,11 @@ def cpu_seconds() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
+def peak_mb() -> float:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
 def file_sizes(folder: Path) -> dict[str, int]:
     return {str(f.relative_to(folder)): f.stat().st_size for f in folder.rglob("*") if f.is_file()}
 
@@ -75,14 +80,13 @@ async def measure(job: dict[str, Any]) -> dict[str, Any]:
     closed = time.perf_counter()
     served = control(port)
     verify(plan, answer, pages, served)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return served | {
         "tool_calls": len(pages.calls),
         "cpu": cpu,
         "wall": answered - start,
         "close": closed - answered,
         "server_cpu": server_cpu,
-        "peak_mb": peak * (1 if sys.platform == "darwin" else 1024) / 1e6,
+        "peak_mb": peak_mb(),
         "files": file_sizes(folder),
     }
 

@@ -27,6 +27,7 @@ class Plan:
     at_once: int = 1
     # How a parent starts the threads: by its tool's name, or "for_each". None means no parent.
     handout: str | None = None
+    extraction: bool = False  # each request holds an invoice, and the other fields do not apply
 
     @property
     def calls(self) -> int:
