@@ -26,7 +26,7 @@ async def batch_memos(
     mask: Callable[[str], str],
 ) -> list[SessionMemo]:
     """Those to write. One action over one glob has one id, so the latest batch's takes over."""
-    repeatable = [b for b in batches if b.template and (b.glob or b.table or b.is_typed)]
+    repeatable = [b for b in batches if b.template and (b.glob or b.is_typed) and not b.table]
     repeatable.sort(key=lambda batch: batch.created_at)
     memos = {memo.id: memo for memo in (_memo(each, session_id, mask) for each in repeatable)}
     for stored in await repository.memos.get_many(list(memos)) if memos else ():
@@ -48,15 +48,15 @@ def reads_in(batch: ThreadBatch) -> Iterator[tuple[str, LastRead]]:
 
 def _memo(batch: ThreadBatch, session_id: str, mask: Callable[[str], str]) -> SessionMemo:
     assert batch.template is not None
-    over = batch.glob or (f"the rows of {batch.table}" if batch.table else _list_of(batch))
+    over = batch.glob or _list_of(batch)
     count = f"{len(batch.items):,} item{'s' * (len(batch.items) != 1)}"
-    action = one_line(mask(batch.action), 400)
+    action = one_line(mask(batch.template.action), 400)
     lines = [f'Batch over {one_line(mask(over), 200)} ({count}): "{action}"']
     fields = (batch.template.output_schema or {}).get("properties")
     if fields and isinstance(fields, dict):
         lines.append(f"Fields: {one_line(mask(', '.join(fields)), 300)}")
     return SessionMemo(
-        id=derived_id(_PREFIX, batch.action, over),
+        id=derived_id(_PREFIX, batch.template.action, over),
         scope=batch.scope,
         task_id=batch.task_id,
         session_id=session_id,
@@ -68,6 +68,5 @@ def _memo(batch: ThreadBatch, session_id: str, mask: Callable[[str], str]) -> Se
 
 def _list_of(batch: ThreadBatch) -> str:
     folders = set() if batch.items_are_json else set(map(posixpath.dirname, batch.items))
-    return (
-        f"a list of files in {folders.pop()}/" if len(folders) == 1 and all(folders) else "a list"
-    )
+    folder = folders.pop() if len(folders) == 1 else ""
+    return f"a list of files in {folder}/" if folder else "a list"

@@ -36,9 +36,8 @@ async def fold_task(repository: Repository, task_id: str, mask: Callable[[str], 
     batches = await repository.batches.where("task_id", task_id)
     episodes, digests = list[Episode](), list[Episode]()
     if not (task and task.mode == "map"):
-        episodes = [
-            e for e in await _other_than_rows(repository, task_id, batches) if e.id not in cited
-        ]
+        episodes = await _other_than_rows(repository, task_id, batches)
+        episodes = [episode for episode in episodes if episode.id not in cited]
         digests = [b.digest for b in batches if b.is_typed and b.digest and b.id not in cited]
     ended = [batch for batch in batches if batch.digest]
     memos = await batch_memos(repository, ended, task.session_id if task else "", mask)

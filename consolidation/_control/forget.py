@@ -194,6 +194,7 @@ class Forgetting:
             copies_kept=[
                 *await self._workspace_copies(subject, plan),
                 *([_BATCH_FILES] if keeps_batch_files else []),
+                *(f"The table {each}, which a map wrote" for each in sorted(plan.tables)),
                 *(f"The id {each}, since ids never change" for each in sorted(plan.telling_ids)),
                 *(f"{each}, which was searched only as raw bytes" for each in plan.kept_damage),
                 *([] if dry_run and subject is None else await self._undo_copies()),

@@ -50,6 +50,7 @@ class ForgetPlan:
     session_ids: set[str] = field(default_factory=set)  # where no task may run meanwhile
     telling_ids: set[str] = field(default_factory=set)  # ids that hold the text
     files: set[str] = field(default_factory=set)  # that the affected episodes touched
+    tables: set[str] = field(default_factory=set)  # that the affected batches wrote for the user
     task_ids: set[str] = field(default_factory=set)  # of all the scope's tasks
     batch_ids: set[str] = field(default_factory=set)  # whose files of results go too
     erased_damage: list[tuple[str, str]] = field(default_factory=list)  # kinds and ids
@@ -148,6 +149,8 @@ class _Planner:
             if isinstance(record, Episode):
                 self.affected_ids.add(record.id)
                 self.plan.files.update(record.files_read, record.files_modified)
+            elif isinstance(record, ThreadBatch) and record.out:
+                self.plan.tables.add(record.out)
         return damaged
 
     def add_damaged(self, name: str, table: Table[Any], row: Row, owner: str | None) -> None:
@@ -238,10 +241,9 @@ class _Planner:
         if isinstance(record, Assignment):
             return _blank_assignment(record)
         if isinstance(record, ThreadBatch):
-            blank = {"action": MARKER, "template": None, "glob": None, "table": None, "places": []}
             digest = record.digest and _blank_episode(record.digest)
-            emptied = {"items": [], "episode_ids": [], "digest": digest}
-            return record.model_copy(update=blank | emptied)
+            kept = record.model_dump(include={"id", "scope", "created_at", "task_id", "background"})
+            return ThreadBatch(**kept, action=MARKER, items=[], episode_ids=[], digest=digest)
         if isinstance(record, Question):  # an approval may hold for the rest of the task
             if record.kind == "approval" and is_a_choice(record.answer):
                 return record.model_copy(update={"question": MARKER})
@@ -290,7 +292,7 @@ def _blank_episode(episode: Episode) -> Episode:
 
 
 def _blank_assignment(assignment: Assignment) -> Assignment:
-    blank = {"action": MARKER, "files": [], "sections": [], "table_row": None}
+    blank: dict[str, Any] = {"action": MARKER, "files": [], "sections": [], "table_row": None}
     return assignment.model_copy(update=blank)
 
 

@@ -59,7 +59,8 @@ async def _episode(repository: Repository, item: Episode) -> Subject:
     subject = Subject(gone_ids=set(ids), withdrawn_ids=set(ids), task_ids=task_ids)
     subject.related_ids = {episode.id for episode in quoted}
     for episode in quoted:
-        subject.nearby += _pieces(f"{episode.summary}\n{episode.error or ''}")
+        pieces = _pieces(f"{episode.summary}\n{episode.error or ''}")
+        subject.nearby += _distinct(pieces) if item_ids and episode is item else pieces
         subject.nearby += _distinct({episode.action} - shared_actions)
     for task_id in task_ids:
         for memo in await repository.memos.where("task_id", task_id):

@@ -4,7 +4,6 @@ The document readers need a process of their own, which would hold up the start 
 this reads only what is quick and safe to find, and says nothing when it is not sure.
 """
 
-import codecs
 import csv
 import html
 import io
@@ -18,7 +17,7 @@ from typing import BinaryIO
 
 from arc._core.last_reads import extension_of
 from arc._core.text import one_line, well_formed
-from arc._tools.local.reading import TextFile
+from arc._tools.local.reading import NotTextError, TextFile
 
 _TEXT_TABLES = ("csv", "tsv")
 _WORKBOOKS = ("xlsx", "xlsm")
@@ -48,7 +47,7 @@ def details_of(file: BinaryIO, name: str, encodings: Sequence[str], mask: Mask) 
     extension = extension_of(name)
     with suppress(Exception):  # damaged input raises anything at all, and Read will say what
         if extension in _TEXT_TABLES:
-            return _columns(_text_rows(file, name, encodings, mask), mask)
+            return _text_table(file.read(_HEAD_BYTES), name, encodings, mask)
         if extension == "pdf":
             return _counted(_pdf_pages(file), "page")
         if file.seek(0, io.SEEK_END) <= _MAX_ZIP_BYTES:
@@ -86,14 +85,20 @@ def _label(text: str, mask: Mask) -> str:
     return "".join(filter(str.isprintable, line)).replace("<", "&lt;")
 
 
-def _text_rows(file: BinaryIO, name: str, encodings: Sequence[str], mask: Mask) -> list[list[str]]:
-    head, codec = file.read(_HEAD_BYTES), None
-    with suppress(UnicodeDecodeError):  # guessing imports a large library
-        codecs.getincrementaldecoder("utf-8")().decode(head)
-        codec = "utf-8"
-    text = "".join(TextFile(io.BytesIO(head), name, encodings, codec).chunks())
-    if len(head) == _HEAD_BYTES:  # a secret that is cut in two would not be masked
-        text = text.rpartition("\n")[0]
+def _text_table(head: bytes, name: str, encodings: Sequence[str], mask: Mask) -> str:
+    def columns(codec: str | None) -> str:
+        text = "".join(TextFile(io.BytesIO(head), name, encodings, codec).chunks())
+        if len(head) == _HEAD_BYTES:  # a secret that is cut in two would not be masked
+            text = text.rpartition("\n")[0]
+        return _columns(_text_rows(text, mask), mask)
+
+    with suppress(NotTextError):  # guessing imports a large library, so it comes second
+        if "\ufffd" not in (found := columns("utf-8")):
+            return found
+    return columns(None)
+
+
+def _text_rows(text: str, mask: Mask) -> list[list[str]]:
     lines = mask(well_formed(text)).splitlines(keepends=True)
     lines = [line for line in lines if line.strip() and not line.startswith(("# ", "sep="))]
     readings = [list(islice(csv.reader(lines, delimiter=d), _FIRST_ROWS)) for d in "\t;,|"]
