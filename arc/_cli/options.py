@@ -70,6 +70,9 @@ NoInstructions = Annotated[
 Record = Annotated[
     Path | None, Option(metavar="FILE", help="Save the task's model traffic, for --replay.")
 ]
+Replay = Annotated[
+    Path | None, Option(metavar="FILE", help="Run a recorded task again, with no model.")
+]
 Limit = Annotated[int, Option(metavar="N", min=1, max=10**9, help="How many to show.")]
 SkipConfirmation = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]

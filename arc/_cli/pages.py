@@ -106,10 +106,10 @@ def episode_page(
         Groups=", ".join(f"{name} ({signal})" for name, signal in episode.tool_groups.items()),
     )
     yield from section("Action", _text_lines(episode.action))
-    yield from section("Summary", _text_lines(episode.summary))
+    if not (episode.is_row and episode.output is not None):  # or it only repeats the output
+        yield from section("Summary", _text_lines(episode.summary))
     if (answered := origin or episode).output is not None:
-        if (document := _json(answered.output)) != episode.summary:
-            yield from section("Output", _text_lines(document))
+        yield from section("Output", _text_lines(_json(answered.output)))
         yield from section("Sources", source_table(answered.output, answered.sources))
     yield from section("Error", _text_lines(episode.error))
     yield from section("Warnings", _text_lines("\n".join(episode.warnings)))

@@ -10,8 +10,6 @@ from arc._tables.headers import unused
 
 Schema = dict[str, Any]
 
-_DECIMAL_PATTERN = "^(?!^[-+.]*$)"  # how pydantic describes a Decimal, which JSON holds as text
-
 
 @dataclass(frozen=True)
 class FieldColumn:
@@ -37,7 +35,7 @@ class RowLayout:
         self._taken = {field.name.casefold() for field in self.fields}
         keys = dict.fromkeys(key for row in rows for key in _item_cells(row)) or {"item": None}
         self._item_keys = list(keys)
-        self.item_names = [self._free(str(key), "item") for key in keys]
+        self.item_names = [self._free(str(key), owner_of(key)) for key in keys]
 
     def item_values(self, row: MapRow) -> list[Any]:
         cells = _item_cells(row)
@@ -76,6 +74,11 @@ def field_columns(
 
     taken: set[str] = set()
     return list(walk(schema, values, (), []))
+
+
+def owner_of(item_column: str) -> str:
+    """What is put before an item's column whose name a field has."""
+    return "arc" if item_column == "item" else "item"
 
 
 def single_values(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -122,6 +125,6 @@ def _kind(options: Sequence[Schema], values: Sequence[Any]) -> str:
     is_array = any(option.get("type") == "array" for option in options)
     if is_array and all(isinstance(value, list) for value in values):
         return "list"
-    if any(option.get("pattern", "").startswith(_DECIMAL_PATTERN) for option in options):
-        return "decimal"
+    if [option.get("type") for option in options] == ["number", "string"]:
+        return "decimal"  # as pydantic describes one, which JSON holds as text
     return next((option["format"] for option in options if "format" in option), "")

@@ -3,17 +3,13 @@
 import datetime as dt
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import copy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 from typing import Any, NamedTuple
 
-from openpyxl import Workbook
-from openpyxl.cell import WriteOnlyCell
-from openpyxl.styles import Alignment, Font, PatternFill
-from openpyxl.utils import get_column_letter
+from xlsxwriter import Workbook  # type: ignore[import-untyped]
 
 from arc._core.errors import ConfigError
 from arc._core.text import well_formed
@@ -25,15 +21,20 @@ _CELL_CHARS = 32_767
 _DIGITS = 15  # that a spreadsheet keeps of a number
 _TITLE_CHARS = 24  # of 31, which leaves room for a number
 _WIDEST = 60
-_FILLS = {"header": "E7E6E6", "unverified": "FFD966", "image": "BDD7EE", "failed": "F8CBAD"}
-# What XML cannot hold is written as _x001B_, and so is the underscore of text that looks like that.
-_ESCAPED = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_CREATED = dt.datetime(2000, 1, 1, tzinfo=dt.UTC)  # so that the same rows give the same bytes
+_LOOKS: dict[str, dict[str, Any]] = {
+    "header": {"bg_color": "#E7E6E6", "bold": True},
+    "unverified": {"bg_color": "#FFD966", "bold": True},
+    "image": {"bg_color": "#BDD7EE", "italic": True},
+    "failed": {"bg_color": "#F8CBAD"},
+}
+_DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?")
 _NOT_IN_TITLES = re.compile(r"[][:*?/\\'\x00-\x1f\ufffe\uffff\U00010000-\U0010ffff]")
 
 
 class MarkedValue(NamedTuple):
     value: Any
-    mark: str  # a key of `_FILLS`
+    mark: str  # a key of `_LOOKS`
 
 
 @dataclass
@@ -48,9 +49,8 @@ class _ColumnShape:
     def add(self, value: Any) -> None:
         if isinstance(value, str):
             self.has_lines = self.has_lines or "\n" in value
-            if len(value) > _CELL_CHARS // 7:
+            if (chars := len(value)) * 2 > _CELL_CHARS:
                 self.cells = max(self.cells, len(_pieces(value)))
-            chars = len(value)
         elif isinstance(value, float):
             places = -int(Decimal(f"{value:.{_DIGITS}g}").as_tuple().exponent)
             self.decimals = max(self.decimals or 0, places, 2 if places > 0 else 0)
@@ -70,12 +70,14 @@ class _ColumnShape:
 
 
 class SheetWriter:
-    """A workbook in write-only mode, which keeps no cell in memory."""
+    """A workbook that keeps one row in memory. openpyxl's write-only mode takes twice as long."""
 
     def __init__(self) -> None:
-        self._book = Workbook(write_only=True)
+        self._file = io.BytesIO()
+        self._book = Workbook(self._file, {"constant_memory": True, "use_zip64": True})
+        self._book.set_properties({"created": _CREATED})
         self._titles = {"history"}  # Excel keeps this name for itself
-        self._styles: dict[tuple[str, str, bool], Any] = {}
+        self._formats: dict[tuple[str, str, bool], Any] = {}
 
     def title(self, name: str) -> str:
         """Reserve the nearest name that a sheet may have."""
@@ -85,7 +87,7 @@ class SheetWriter:
     def add(
         self, title: str, header: Sequence[str], rows: Callable[[], Iterable[Sequence[Any]]]
     ) -> None:
-        """Add a table. `rows` is called twice, since widths are written before any cell."""
+        """Add a table. `rows` is called twice, since each column's format suits all its values."""
         shapes, count = [_ColumnShape() for _ in header], 0
         for row in rows():
             count += 1
@@ -101,63 +103,57 @@ class SheetWriter:
         remaining, room = iter(rows()), LAST_ROW - 1
         for start in range(0, count or 1, room):
             sheet = self._begin(self.title(title) if start else title, columns)
-            last = f"{get_column_letter(len(columns))}{min(count - start, room) + 1}"
-            sheet.auto_filter.ref = f"A1:{last}"
-            for row in islice(remaining, room):
-                sheet.append(list(self._cells(sheet, row, shapes)))
+            sheet.autofilter(0, 0, min(count - start, room), len(columns) - 1)
+            for number, row in enumerate(islice(remaining, room), 1):
+                self._write_row(sheet, number, row, shapes)
 
     def content(self) -> bytes:
-        file = io.BytesIO()
-        self._book.properties.creator = "Arc"
-        self._book.save(file)
-        return file.getvalue()
+        self._book.close()
+        return self._file.getvalue()
 
     def _begin(self, title: str, columns: Sequence[tuple[str, _ColumnShape]]) -> Any:
-        sheet = self._book.create_sheet(title)
-        for number, (name, shape) in enumerate(columns, 1):
+        sheet = self._book.add_worksheet(title)
+        for column, (name, shape) in enumerate(columns):
             width = max(len(name) + 5, shape.chars + 3)  # the header has a filter's button too
-            sheet.column_dimensions[get_column_letter(number)].width = min(width, _WIDEST)
-        sheet.freeze_panes = "A2"
-        sheet.print_title_rows = "1:1"
-        sheet.sheet_properties.pageSetUpPr.fitToPage = True
-        sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "landscape", 0
-        sheet.append(
-            [self._cell(sheet, _escaped(name), "General", "header") for name, _ in columns]
-        )
+            sheet.set_column(column, column, min(width, _WIDEST))
+            _write_text(sheet, 0, column, name, self._format("@", "header", False))
+        sheet.freeze_panes(1, 0)
+        sheet.repeat_rows(0)
+        sheet.set_landscape()
+        sheet.fit_to_pages(1, 0)
+        sheet.ignore_errors({"number_stored_as_text": f"A1:XFD{LAST_ROW}"})
         return sheet
 
-    def _cells(
-        self, sheet: Any, row: Sequence[Any], shapes: Sequence[_ColumnShape]
-    ) -> Iterator[Any]:
+    def _write_row(
+        self, sheet: Any, number: int, row: Sequence[Any], shapes: Sequence[_ColumnShape]
+    ) -> None:
+        column = 0
         for cell, shape in zip(row, shapes, strict=True):
             value, mark = cell if isinstance(cell, MarkedValue) else (cell, "")
             value = _storable(value)
-            wraps = shape.has_lines or shape.chars > _WIDEST
-            parts = _pieces(value) if isinstance(value, str) else [value]
-            for part in parts:
-                is_empty = part in (None, "") and not mark
-                number_format = shape.number_format(part)
-                yield None if is_empty else self._cell(sheet, part, number_format, mark, wraps)
-            yield from [None] * (shape.cells - len(parts))
+            if value and isinstance(value, str):
+                wraps = shape.has_lines or shape.chars > _WIDEST
+                # As "@", it stays text when edited. Old versions show a long one as ####.
+                style = self._format("@" if len(value) < 256 else "General", mark, wraps)
+                for offset, piece in enumerate(_pieces(value)):
+                    _write_text(sheet, number, column + offset, piece, style)
+            elif mark or value not in (None, ""):
+                style = self._format(shape.number_format(value), mark, False)
+                sheet.write(number, column, value, style)
+            column += shape.cells
 
-    def _cell(
-        self, sheet: Any, value: Any, number_format: str, mark: str, wraps: bool = False
-    ) -> Any:
-        cell: Any = WriteOnlyCell(sheet, value)
-        if isinstance(value, str):
-            cell.data_type = "s"  # or "=1+1" would be a formula, and "#N/A" an error
-            number_format = "@" if value[:1] in "=+-@0123456789" and len(value) < 256 else "General"
-        key = (number_format, mark, wraps)
-        if key not in self._styles:  # openpyxl takes far longer to look a style up than to copy it
-            cell.number_format = number_format
-            cell.alignment = Alignment(vertical="top", wrap_text=wraps)
-            if mark:
-                cell.fill = PatternFill("solid", fgColor=_FILLS[mark])
-                is_bold, is_italic = mark in ("header", "unverified"), mark == "image"
-                cell.font = Font(name="Calibri", size=11, bold=is_bold, italic=is_italic)
-            self._styles[key] = cell._style
-        cell._style = copy(self._styles[key])
-        return cell
+    def _format(self, number_format: str, mark: str, wraps: bool) -> Any:
+        if (key := (number_format, mark, wraps)) not in self._formats:
+            looks = {"num_format": number_format, "valign": "top", "text_wrap": wraps}
+            self._formats[key] = self._book.add_format(looks | _LOOKS.get(mark, {}))
+        return self._formats[key]
+
+
+def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> None:
+    if text.startswith("<r>") and text.endswith("</r>"):  # the library would take it for its XML
+        sheet.write_rich_string(row, column, text[0], text[1], well_formed(text[2:]), style)
+    else:
+        sheet.write_string(row, column, well_formed(text), style)
 
 
 def typed(value: Any, kind: str) -> Any:
@@ -165,9 +161,9 @@ def typed(value: Any, kind: str) -> Any:
     if not (kind and isinstance(value, str)):
         return value
     try:
-        if kind == "decimal":
+        if kind == "decimal" and _DECIMAL.fullmatch(value):
             number = Decimal(value)
-            is_exact = number.is_finite() and Decimal(f"{float(value):.{_DIGITS}g}") == number
+            is_exact = Decimal(f"{float(value):.{_DIGITS}g}") == number
             return float(value) if is_exact and abs(number) < 10**_DIGITS else value
         if kind in ("date", "date-time"):
             moment = dt.datetime.fromisoformat(value)
@@ -179,27 +175,15 @@ def typed(value: Any, kind: str) -> Any:
 
 
 def _storable(value: Any) -> Any:
+    if value is None or isinstance(value, str):
+        return value
     is_long = isinstance(value, int | float) and not abs(value) < 10**_DIGITS  # or NaN
     return as_text(value) if is_long or isinstance(value, dict | list) else value
 
 
-def _escaped(text: str) -> str:
-    return _ESCAPED.sub(lambda match: f"_x{ord(match[0]):04X}_", well_formed(text))
-
-
 def _pieces(text: str) -> list[str]:
-    """The text, escaped, in as many cells as it needs."""
-    if len(text) <= _CELL_CHARS // 7:  # an escape has seven characters
-        return [_escaped(text)]
-    pieces, start = [], 0
-    while start < len(text):
-        size = _CELL_CHARS
-        while (units := _utf16_units(piece := _escaped(text[start : start + size]))) > _CELL_CHARS:
-            size = size * _CELL_CHARS // units
-        pieces.append(piece)
-        start += size
-    return pieces
-
-
-def _utf16_units(text: str) -> int:
-    return len(text.encode("utf-16-le")) // 2
+    """The text in as many cells as it needs. Excel counts an emoji as two characters."""
+    if len(text) * 2 <= _CELL_CHARS:
+        return [text]
+    size = _CELL_CHARS if max(text) <= "\uffff" else _CELL_CHARS // 2
+    return [text[start : start + size] for start in range(0, len(text), size)]

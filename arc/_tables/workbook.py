@@ -10,6 +10,7 @@ from arc._tables.columns import (
     Schema,
     as_text,
     field_columns,
+    owner_of,
     paths_with,
     single_values,
 )
@@ -83,7 +84,10 @@ class _MapWorkbook:
         taken = {column.name.casefold() for column in columns}
         key_name, *own = (
             unused(f"{owner}.{name}" if name.casefold() in taken else name, taken)
-            for owner, name in [("item", self._key_name), *(("arc", n) for n in _MARK_COLUMNS)]
+            for owner, name in [
+                (owner_of(self._key_name), self._key_name),
+                *(("arc", n) for n in _MARK_COLUMNS),
+            ]
         )
 
         def rows() -> Iterator[list[Any]]:

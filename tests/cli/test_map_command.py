@@ -109,6 +109,13 @@ def test_a_reused_row_shows_its_origin_and_sources(cli):
     assert f"reused from {origin}" in cli("show", second["task_id"]).stdout
 
 
+def test_a_recorded_map_replays_with_no_model(cli, server):
+    cli(*MAP, "--record", "map.json")
+    again = cli(*MAP, "--replay", "map.json")
+    assert re.search(r"bills/02.txt +completed +102.5\n", again.stdout), again.stderr
+    assert len(server.requests) == 3
+
+
 def test_a_paused_map_continues_as_the_hint_says(cli, server):
     server.script = lambda r: Reply(f'{{"total": {total_in(r)}}}', usage={"input_tokens": 10**5})
     paused = cli(*MAP, "--model", "medium", "--concurrency", "1", "--budget", "0.45")
@@ -170,6 +177,14 @@ def test_a_terminal_shows_a_bar_and_no_line_for_each_item(spawn, terminal):
     assert process.wait() == 0
     assert b"Extract" not in terminal.screen
     assert b"orchestrator" not in terminal.screen
+
+
+def test_rows_from_a_pipe_are_reused_on_a_terminal(cli, server, spawn, terminal):
+    cli(*MAP)
+    process = spawn(*MAP, stdin=terminal.device, stderr=terminal.device)
+    terminal.expect("Task ")
+    assert "3 reused" in process.communicate()[0]
+    assert b"3/3" in terminal.screen
 
 
 def test_a_direct_answer_is_printed_once(cli, server):

@@ -83,7 +83,7 @@ def test_a_workbook_has_typed_cells_marks_and_sources():
     assert len({found, image, unverified}) == 3
     assert [book["lines"][name].fill.fgColor.rgb for name in ("C2", "C3")] == [found, unverified]
     assert list(book["lines"].values)[::2] == [
-        ("item.item", "item", "sum", "unverified", "from_image"),
+        ("arc.item", "item", "sum", "unverified", "from_image"),
         ("a.pdf", "Bolt", -2, "sum", None),
     ]
     assert list(book["Sources"].values)[1:] == [
@@ -131,13 +131,15 @@ def test_any_text_comes_back_whole_and_as_text():
         '"',
     ]
     texts = ["".join(rng.choices(parts, k=rng.choice([1, 2, 5, 30_000]))) for _ in range(24)]
+    texts += ["<r><t>a&b</t></r>", "{=1}", "https://example.com", "é" * 70_000]
     rows = [row({"text": text}) for text in texts]
     assert [each["text"] for each in written(".jsonl", rows, {"text": "string"})] == texts
     header, *body = written(".xlsx", rows, {"text": "string"}).active.rows
     for text, cells in zip(texts, body, strict=True):
         own = [c for h, c in zip(header, cells, strict=True) if "text" in h.value and c.value]
         assert "".join(unescape(cell.value) for cell in own) == text
-        assert all(c.data_type == "s" and len(c.value.encode("utf-16-le")) <= 65_534 for c in own)
+        assert all(cell.data_type == "s" and not cell.hyperlink for cell in own)
+        assert all(len(unescape(cell.value).encode("utf-16-le")) <= 65_534 for cell in own)
 
 
 def test_what_a_cell_would_change_stays_text():
@@ -180,6 +182,11 @@ def test_sheets_get_legal_names_and_items_that_look_alike_get_numbers():
     assert book.sheetnames[1:] == ["sources (2)", "a b   c", "x" * 24, "x" * 24 + " (2)"]
     assert [each["item_number"] for each in records(book.active)] == [1, 2]
     assert [cells[:2] for cells in book["sources (2)"].values][1:] == [(1, 5), (2, 6)]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_the_same_rows_give_the_same_bytes(suffix):
+    assert table_bytes(suffix, ROWS, {}) == table_bytes(suffix, ROWS, {})
 
 
 def test_a_root_list_and_a_recursive_model():

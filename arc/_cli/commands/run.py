@@ -31,9 +31,7 @@ async def run(
         bool, Option("--direct", help="Give the task to one thread, with no orchestrator.")
     ] = False,
     meta: options.Meta = None,
-    replay: Annotated[
-        Path | None, Option(metavar="FILE", help="Run a recorded task again, with no model.")
-    ] = None,
+    replay: options.Replay = None,
     session: options.Session = None,
     task: options.TaskId = None,
     as_json: options.Json = False,
