@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from arc._core.errors import ConfigError
-from arc._facade.arguments import MapOptions  # type: ignore[attr-defined]
+from arc._facade.arguments import MapOptions
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from arc._core.repository import MAX_ID_CHARS, is_usable_id
 from arc._core.text import did_you_mean, new_id, well_formed
 from arc._models.history import checked_history
 from arc._runtime.fields import checked_output_type
-from arc._runtime.runtime import MapOptions, TaskRequest
+from arc._runtime.runtime import MapOptions as MapOptions  # for the command line
+from arc._runtime.runtime import TaskRequest
 
 MAX_PROMPT_CHARS = 4_000_000
 MAX_METADATA_BYTES = 100_000

@@ -37,7 +37,9 @@ class Reuse:
     async def earlier(self, executor: ToolExecutor, expected: type[BaseModel]) -> Episode | None:
         """The episode that answered this very request, if all that it read is as it was."""
         repository = self.running.runtime.repository.lenient
-        kept = await repository.reusable.get(await self._key()) if self._is_possible else None
+        if not (self._is_possible and self.running.runtime.replay.allows_reuse):
+            return None
+        kept = await repository.reusable.get(await self._key())
         episode = kept and await repository.episodes.get(kept.episode_id)
         if not (kept and episode and self._only_reads(call["name"] for call in kept.calls)):
             return None
@@ -72,13 +74,9 @@ class Reuse:
 
     @property
     def _is_possible(self) -> bool:
-        """Not if a hook may show the model what the key does not cover, nor in a recording."""
-        runtime = self.running.runtime
-        return (
-            runtime.replay.allows_reuse
-            and "transform_context" not in runtime.hooks.named
-            and self._only_reads(call["name"] for call, _ in self.turn.given)
-        )
+        """Not if a hook may show the model what the key does not cover."""
+        is_reshaped = "transform_context" in self.running.runtime.hooks.named
+        return not is_reshaped and self._only_reads(call["name"] for call, _ in self.turn.given)
 
     def _only_reads(self, names: Iterable[str]) -> bool:
         return set(names) <= READING_TOOLS.intersection(self.running.runtime.toolset.builtin_names)

@@ -142,7 +142,7 @@ def test_the_invoice_flow_survives_a_kill_and_a_wait_and_needs_its_file_for_neit
     assert "Artifact: outputs/invoices.xlsx" in resumed.stderr
     check_spreadsheet(workspace)
     repeats = Counter((request.prompt, request.step) for request in server.requests)
-    assert sorted(repeats.values()) == [1] * 7 + [2]  # only the request that the kill cut off
+    assert sorted(repeats.values()) == [1] * 4 + [2]  # only the request that the kill cut off
     assert asyncio.run(stages()) == INVOICE_STAGES
 
 

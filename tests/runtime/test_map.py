@@ -224,7 +224,7 @@ async def test_a_denied_or_unreadable_file_fails_unsent_and_a_hook_redacts(
     (workspace / "in" / "3.txt").write_bytes(b"\0\1\2" * 99)
 
     def after_tool(event):
-        return event.output.replace("Thank you", "[redacted]")
+        return event.text.replace("Thank you", "[redacted]")
 
     rules = [Rule(tool="Read", arguments={"path": "in/1.txt"}, decision="deny")]
     arc = make_arc(extracted, permissions=rules, hooks=[after_tool])
@@ -280,7 +280,7 @@ async def test_dicts_fill_the_action_and_the_date_comes_only_when_asked(make_arc
     result = await make_arc('{"n": 1}').map(
         "Age of {item.name} on {today}", [{"name": "{today}"}], output_type={"n": "integer"}
     )
-    assert server.requests[0].prompt == f"Age of {{today}} on {datetime.date.today()}"
+    assert server.requests[0].prompt == f"Age of {{today}} on {datetime.datetime.now().astimezone().date()}"
     assert (result.rows[0].item, result.rows[0].sources) == ({"name": "{today}"}, {})
 
 
