@@ -61,22 +61,18 @@ _GROUP_OR_FRACTION = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _DECIMAL_MARK = re.compile(r"([.,])(?<=\d.)(?<![.,]\d.)(?<![.,]\d\d.)\d\d?(?![.,]?\d)")
 _GROUP_MARK = re.compile(r"([.,])(?<=\d.)\d{3}\1\d{3}(?!\d)")
 # Without those that are also articles, or everyday words of another of these languages.
+_NUMBER_NAMES = (
+    "zero, one, two zwei deux twee, three drei trois tres drie, four vier quatre cuatro quattro, "
+    "five fünf cinq cinco cinque vijf, six sechs zes, seven sieben siete sette zeven, "
+    "eight acht huit ocho, nine neun nueve negen, ten zehn dix diez dieci, eleven onze, "
+    "twelve dozen zwölf douze doce dodici twaalf, thirteen, fourteen vierzehn, fifteen, sixteen, "
+    "seventeen, eighteen, nineteen, twenty, thirty, forty, fifty, sixty, seventy, eighty, ninety"
+)
 _WORDS = {
     word: number
-    for number, words in [
-        *enumerate(
-            "zero,one,two zwei deux twee,three drei trois tres drie,four vier quatre cuatro quattro,"
-            "five fünf cinq cinco cinque vijf,six sechs zes,seven sieben siete sette zeven,"
-            "eight acht huit ocho,nine neun nueve negen,ten zehn dix diez dieci,eleven onze,"
-            "twelve dozen zwölf douze doce dodici twaalf,thirteen,fourteen vierzehn,fifteen,"
-            "sixteen,seventeen,eighteen,nineteen".split(",")  # noqa: SIM905
-        ),
-        *zip(
-            range(20, 100, 10),
-            ("twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"),
-            strict=True,
-        ),
-    ]
+    for number, words in zip(
+        [*range(20), *range(20, 100, 10)], _NUMBER_NAMES.split(","), strict=True
+    )
     for word in words.split()
 }
 _WORD = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)*")
@@ -168,7 +164,7 @@ def _in_context(
     """Apply the sign and scale that stand around the digits, unless they are part of an id."""
     before = _BEFORE.search(text, max(start - 10, 0), start)
     after = _AFTER.match(text, end)
-    assert before and after  # noqa: PT018 (each can match nothing)
+    assert before and after  # each can match nothing
     previous, following = text[start - 1 : start], text[end : end + 1]
     if not before["currency"]:
         is_times = previous == "x" and not text[max(start - 2, 0) : start - 1].isalpha()

@@ -10,6 +10,7 @@ from arc._core.evidence import Span
 from arc._sources.characters import LETTERS, is_unspaced, letters, letters_by_line, narrow
 from arc._sources.shown import BREAK
 
+_ACCENTS = "".join(map(chr, range(0x300, 0x370)))
 _CELL = re.compile(r"[^\s|]++(?: [^\s|]++)*+")
 _TOKEN = re.compile(r"\S+")
 _LONG_LINE = 400  # characters; such a line is indexed in pieces
@@ -20,6 +21,7 @@ _MEANINGFUL = re.compile(
     r"|(?<=[A-Za-z])(?P<sign>\+\+?|#|(?<!\w\w)-)(?![\w+]|\s*\n)"
 )
 _DIGITS_BEFORE = re.compile(r"\d[-.,/:']\Z")
+_MINUS_BEFORE = re.compile(r"(?<![^\s(])[-\u2212]\Z")
 _DIGITS_AFTER = re.compile(r"[-.,/:']\d")
 _DIGITS_APART = re.compile(r"\d(?:\s*\|\s*|[ \t]{2,}+)\d")
 _GROUPS = re.compile(r"\d \d")
@@ -62,7 +64,7 @@ class Phrases:
     def lines_with(self, wanted: str) -> Iterator[Span]:
         """The whole lines whose letters and digits include these."""
         at = self._letters.find(wanted)
-        while at >= 0:
+        while 0 <= at < len(self._letters):
             piece = bisect_right(self._letter_starts, at) - 1
             start = self.text.rfind("\n", 0, self._starts[piece]) + 1
             end = self.text.find("\n", self._starts[piece]) % (len(self.text) + 1)
@@ -115,8 +117,7 @@ class Phrases:
             return False
         if found[-1].isdigit() and len(_GROUPS.findall(found)) > 1 and _NEXT_GROUP.match(text, end):
             return False  # the start of a longer id in groups
-        # A dash before an id is as likely a separator, so it counts only if the phrase has one.
-        lead = phrase[0] in "-\u2212" and start > 0 and not text[start - 1].isalnum()
+        lead = bool(_MINUS_BEFORE.search(text, max(start - 1, 0), start))
         tail = re.split(r"(?=[^-+#\w])", text[end : end + 3])[0]
         here = _meaningful_marks(text[start - lead : end] + tail.replace("-", "-" * (tail == "-")))
         return here == marks
@@ -148,9 +149,6 @@ class Phrases:
         ]
         starts = [0, *accumulate(len(text) for text, _ in parts)]
         return Phrases("".join(text for text, _ in parts)), starts, [start for _, start in parts]
-
-
-_ACCENTS = "".join(map(chr, range(0x300, 0x370)))
 
 
 def _are_one_word(left: str, right: str) -> bool:

@@ -92,7 +92,7 @@ class TextSearch:
 
     def value(self, value: Scalar) -> list[Span]:
         if moment := as_moment(value):
-            spans = self.date(moment.date())
+            spans = self.day(moment.date())
             if moment.time() == time():
                 return spans
             return [span for span in spans if self._has_time(span, moment.time())]
@@ -109,12 +109,12 @@ class TextSearch:
         spans = self._numbers.find(number, digits, lambda: self._decimal_mark)
         return spans or (self._number_words.get(number, []) if 0 <= number < 100 else [])
 
-    def date(self, day: date) -> list[Span]:
+    def day(self, day: date) -> list[Span]:
         digits = str(day.day) if "年" in self.text else f"{day.year % 100:02}"  # eras count anew
         return self._dates.find(day, digits, lambda: self._date_order)
 
     def passage(self, passage: str, may_be_short: bool = False) -> list[Span]:
-        """Where each part of the passage stands. An ellipsis joins parts, which keep their order."""
+        """Where each of its parts stands. An ellipsis joins parts, which keep their order."""
         parts = [part for part in _ELLIPSIS.split(passage) if letters(part)]
         sizes = [sum(2 if is_unspaced(c) else 1 for c in letters(part)) for part in parts]
         if not may_be_short and sum(n for n in sizes if n >= _SHORTEST_PART) < _SHORTEST_PASSAGE:

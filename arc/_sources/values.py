@@ -200,8 +200,8 @@ class _SourceFinder:
         moment, number = as_moment(value), as_number(value)
         for index, search in enumerate(self._searches):
             if moment and (other := swapped(moment.date())):
-                yield from (_Occurrence(index, *span) for span in search.date(other))
-            elif number and _TELLING_DIGITS <= len(number.normalize().as_tuple().digits):
+                yield from (_Occurrence(index, *span) for span in search.day(other))
+            elif number and len(number.normalize().as_tuple().digits) >= _TELLING_DIGITS:
                 for each in with_a_digit_changed(number):
                     yield from (_Occurrence(index, *span) for span in search.number(each))
 
