@@ -24,7 +24,7 @@ _DIGITS_BEFORE = re.compile(r"\d[-.,/:']\Z")
 _MINUS_BEFORE = re.compile(r"(?<![^\s(])[-\u2212]\Z")
 _DIGITS_AFTER = re.compile(r"[-.,/:']\d")
 _DIGITS_APART = re.compile(r"\d(?:\s*\|\s*|[ \t]{2,}+)\d")
-_GROUPS = re.compile(r"\d \d")
+_GROUPS = re.compile(r"(?:[A-Z\d]{2,4} ){2,}+\d{2,4}")
 _NEXT_GROUP = re.compile(r" \d{1,4}(?![\d.,/:-])")
 
 
@@ -115,7 +115,7 @@ class Phrases:
             return False  # "US" is not "us"
         if " " not in phrase and _DIGITS_APART.search(found):
             return False
-        if found[-1].isdigit() and len(_GROUPS.findall(found)) > 1 and _NEXT_GROUP.match(text, end):
+        if _GROUPS.fullmatch(found) and _NEXT_GROUP.match(text, end):
             return False  # the start of a longer id in groups
         lead = bool(_MINUS_BEFORE.search(text, max(start - 1, 0), start))
         tail = re.split(r"(?=[^-+#\w])", text[end : end + 3])[0]
