@@ -72,6 +72,22 @@ class ValueSource(BaseModel):
     passage: str = ""
 
 
+class Figure(BaseModel):
+    """A number in an answer, a report or a delivered file, and where Arc saw it before."""
+
+    text: str  # as it was written
+    # A tool's output or a document showed it; or the user or a recalled note gave it; or neither.
+    status: Literal["observed", "given", "unverified"]
+    start: int = 0  # of `text`, in the answer or the report
+    file: str = ""  # the delivered file that it stands in, if it does
+    episode_id: str | None = None  # of the thread that observed it
+    call_id: str = ""
+    tool: str = ""
+    path: str = ""  # of the document, if it was read in one
+    line: int = 0  # of that call's output
+    excerpt: str = ""
+
+
 def unverified_in(sources: Mapping[str, ValueSource]) -> list[str]:
     """The paths of the single values that have no source."""
     holders = {path.partition(".")[0] for path in sources if "." in path}
@@ -92,6 +108,7 @@ class Episode(Record):
     error: str | None = None
     output: Any = None  # the answer of a typed thread, as JSON
     sources: dict[str, ValueSource] = {}  # by each value's path in `output`, such as "lines.0.sum"
+    figures: list[Figure] = []  # of its report, and of the files that it delivered
     is_row: bool = False  # an item of a typed batch, whose digest stands for it in memory
     reused_from: str | None = None  # the episode that has its output, so no model was asked
     tool_calls: list[ToolCall] = []
@@ -152,6 +169,27 @@ class Episode(Record):
             _artifacts(self.artifacts),
         ]
         return "".join(parts)
+
+
+class Step(BaseModel):
+    """A call that ran code or may have had an effect."""
+
+    call_id: str
+    tool: str
+    input: dict[str, Any] = {}  # whole, with secrets masked; empty unless the tool is Arc's own
+    at: float  # when it ended, in Unix time
+    failed: bool = False
+    read: dict[str, str] = {}  # SHA-256 by path, empty where it is not known
+    wrote: dict[str, str] = {}  # likewise, and empty for a file that it deleted
+    # The figures in `input` that the model had seen in some output, and so did not compute here.
+    typed: list[Figure] = []
+
+
+class EpisodeCode(Record):
+    """A thread's steps in order, kept past its trace. It has its episode's id."""
+
+    task_id: str
+    steps: list[Step]
 
 
 class EpisodeTrace(BaseModel):
@@ -238,6 +276,7 @@ class Task(Record):
     output: Any = None
     error: str | None = None
     reason: str | None = None
+    figures: list[Figure] = []  # of `text`
     warnings: list[str] = []  # the orchestrator's
     updated_at: Time = Field(default_factory=now)
 
@@ -420,6 +459,7 @@ class RunResult(BaseModel):
     status: RunStatus
     text: str = ""
     output: Any = None
+    figures: list[Figure] = []  # of `text`
     rows: list[MapRow] = []  # of a map, or of the task's typed batches
     estimate: CostEstimate | None = None
     episodes: list[Episode] = []

@@ -28,6 +28,7 @@ from arc._core.errors import StoreError
 from arc._core.records import (
     Assignment,
     Episode,
+    EpisodeCode,
     EpisodeTrace,
     Forgotten,
     Job,
@@ -255,6 +256,7 @@ class Repository:
         self.assignments = table("assignment", Assignment, "task_id")
         self.batches = table("batch", ThreadBatch, "task_id", "out")
         self.episodes = table("episode", Episode, "task_id", "session_id")
+        self.code = table("code", EpisodeCode, "task_id")
         self.reusable = table("reusable", ReusableResult, "episode_id")
         self.memos = table("memo", SessionMemo, "task_id", "session_id")
         self.memories = table("memory", LongTermMemory, "category", "active")

@@ -11,7 +11,7 @@ from arc._core.entries import EndEntry, ToolResultEntry
 from arc._core.events import ThreadEnd
 from arc._core.evidence import UNAPPLIED, Evidence
 from arc._core.models import Block, Message
-from arc._core.records import Artifact, Assignment, Episode, ToolCall
+from arc._core.records import Artifact, Assignment, Episode, EpisodeCode, ToolCall
 from arc._core.report import UNFINISHED, unfinished_report
 from arc._core.text import clip, one_line
 from arc._core.transcript import Turn
@@ -19,6 +19,7 @@ from arc._core.usage import Tokens
 from arc._runtime.messages import left_behind_warnings
 from arc._runtime.prompt_inputs import PromptInputs
 from arc._runtime.running import RunningTask
+from arc._runtime.steps import steps_of
 from arc._tools.local.workspace import Workspace
 from arc._tools.secrets import Masker
 
@@ -38,6 +39,10 @@ async def leave_episode(
         episode.summary = await runtime.compress(episode, trace, meter)
     episode.report = "" if report in episode.summary else report
     running.inbox.withdraw_unanswered(episode.id)
+    calls = conversation.transcript.turn.calls
+    if steps := steps_of(calls, runtime.toolset.builtin_names, {}, runtime.masker):
+        code = EpisodeCode(id=episode.id, task_id=episode.task_id, steps=steps)
+        running.journal.stage(runtime.repository.code.put(code))
     running.journal.stage(runtime.repository.episodes.put(episode))
     await running.journal.flush()
     running.reporter(episode.id).emit(ThreadEnd(episode=episode))

@@ -1,0 +1,1 @@
+"""Running a task's code again, with no model."""
