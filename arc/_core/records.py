@@ -179,6 +179,7 @@ class Step(BaseModel):
     input: dict[str, Any] = {}  # whole, with secrets masked; empty unless the tool is Arc's own
     at: float  # when it ended, in Unix time
     failed: bool = False
+    scratch: bool = False  # it changed files that only its sandbox has
     read: dict[str, str] = {}  # SHA-256 by path, empty where it is not known
     wrote: dict[str, str] = {}  # likewise, and empty for a file that it deleted
     # The figures in `input` that the model had seen in some output, and so did not compute here.

@@ -1,20 +1,33 @@
 """The steps of a thread that are kept with its episode, so that they can be run again."""
 
+import re
 from collections.abc import Container, Mapping, Sequence
+from typing import TypeVar
 
 from arc._core.evidence import Evidence
-from arc._core.records import Figure, Step
-from arc._core.transcript import FinishedCall
+from arc._core.records import Episode, Figure, Step, Task
+from arc._core.repository import Repository, before_damage, flow_log
+from arc._core.transcript import FinishedCall, Transcript
+from arc._runtime.cell_names import ANY, names_in
+from arc._runtime.toolset import BUILTIN_FOR_THREADS
 from arc._tools.secrets import Masker
 
 _WITHOUT_EFFECT = ("Read", "Grep", "Glob", "ReadSandbox", "AskUser", "TellUser")
+_TEMPORARY_FILE = re.compile(r"(?:/tmp|~|\$HOME|\$TMPDIR)/[\w.-]+")
+_SAVES = re.compile(
+    r"\.(?:to_(?:csv|excel|json|parquet|pickle|sql|feather)|save\w*|write\w*|dump|mkdir|makedirs"
+    r"|chdir|copy(?:file|tree|2)|move|system|extractall)\(|subprocess"
+)
+
+Placed = tuple[Episode | None, Step]  # a flow's tool stage has no episode
+S = TypeVar("S", Step, Placed)
 
 
 def steps_of(
     calls: Sequence[FinishedCall],
     builtin: Container[str],
     typed: Mapping[str, list[Figure]],
-    masker: Masker,
+    masker: Masker | None,
 ) -> list[Step]:
     """`builtin` names Arc's own tools, and `typed` has each call's figures by its id."""
     steps = []
@@ -22,16 +35,77 @@ def steps_of(
         is_own, seen = call["name"] in builtin, result.evidence or Evidence()
         if result.invalid or (is_own and call["name"] in _WITHOUT_EFFECT):
             continue
+        given = call["input"] if is_own else {}
         steps.append(
             Step(
                 call_id=call["id"],
                 tool=call["name"],
-                input=masker.mask_json(call["input"]) if is_own else {},
+                input=masker.mask_json(given) if masker else given,
                 at=result.at,
                 failed=result.is_error,
+                scratch=seen.has_state and call["name"] != "Python",
                 read={path: seen.opened.get(path, seen.hashes.get(path, "")) for path in seen.read},
                 wrote={path: seen.hashes.get(path, "") for path in seen.modified},
                 typed=typed.get(call["id"], []),
             )
         )
     return steps
+
+
+async def steps_of_task(repository: Repository, task: Task) -> list[Placed]:
+    """All of a task's steps in the order in which they ended. Mask them before showing them."""
+    episodes = {episode.id: episode for episode in await repository.episodes_of(task.id)}
+    code = {each.id: each.steps for each in await repository.code.where("task_id", task.id)}
+    placed: list[Placed] = []
+    if task.flow:
+        entries = before_damage(await repository.entries(flow_log(task.id)))
+        calls = [each for each in Transcript.of(entries).turn.calls if each[0]["name"] != "Thread"]
+        placed += [(None, step) for step in steps_of(calls, BUILTIN_FOR_THREADS, {}, None)]
+    ends = [step.at for _, step in placed]
+    for episode in episodes.values():
+        latest = 0.0  # a thread's own order holds even if the clock was set back
+        for step in code.get(episode.id, ()):
+            placed.append((episode, step))
+            ends.append(latest := max(latest, step.at))
+    return [placed[index] for index in sorted(range(len(placed)), key=ends.__getitem__)]
+
+
+def worth_repeating(steps: Sequence[S]) -> list[S]:
+    """Without those that failed and changed nothing. Takes one thread's steps, or a task's.
+
+    A step that is kept although it `failed` is expected to fail again, after its effect.
+    """
+    kept: list[S] = []
+    later: dict[str, list[Step]] = {}
+    for each in reversed(steps):
+        episode, step = (None, each) if isinstance(each, Step) else each
+        thread = episode.id if episode else "" if isinstance(each, Step) else step.call_id
+        following = later.setdefault(thread, [])
+        if not step.failed or step.wrote or _leaves_something(step, following[::-1]):
+            kept.append(each)
+            following.append(step)
+    return kept[::-1]
+
+
+def code_of(step: Step) -> str:
+    """The cell or the command, if the step is one."""
+    return str(step.input.get("code") or step.input.get("command") or "")
+
+
+def _leaves_something(failed: Step, later: Sequence[Step]) -> bool:
+    """Whether it may have left a scratch file, or a variable that a later cell uses."""
+    code = code_of(failed)
+    temporary = set(_TEMPORARY_FILE.findall(code))
+    if failed.scratch or any(temporary & set(_TEMPORARY_FILE.findall(code_of(s))) for s in later):
+        return bool(later)
+    if failed.tool != "Python" or not later:
+        return False
+    left = names_in(code).sets
+    saves = any(_SAVES.search(line) and "outputs" not in line for line in code.splitlines())
+    if left and (saves or ANY in left):
+        return True
+    for names in (names_in(code_of(step)) for step in later if step.tool == "Python"):
+        if left & names.uses:
+            return True
+        left -= names.assigns
+    return False

@@ -63,11 +63,12 @@ class PendingChanges:
                 evidence.left_behind.setdefault(self.workspace.relative(each.place), "")
         while self.links and not only_outputs:
             evidence.left_behind.setdefault(self.links.pop(), "")
+        known = {each.change for each in earlier.values()}
         for change in changes:
-            self.add(change, evidence)
+            self.add(change, evidence, is_new=change not in known)
         return notes
 
-    def add(self, change: Change, evidence: Evidence) -> None:
+    def add(self, change: Change, evidence: Evidence, *, is_new: bool = True) -> None:
         place = at_home(change.path, self.workspace)
         each = Pending(change, place, _stamp_at(place))
         is_link = change.kind in ("link", "special") and not change.path.startswith(OUTPUTS)
@@ -77,7 +78,7 @@ class PendingChanges:
         is_real = change.kind == "file" or (change.kind == "deleted" and each.base)
         if is_real and SKIPPED_FOLDERS.isdisjoint(change.path.split("/")):
             self.files[change.path] = each
-            evidence.has_state = True
+            evidence.has_state |= is_new
             if each.is_users:
                 evidence.left_behind[self.workspace.relative(place)] = UNAPPLIED
 
