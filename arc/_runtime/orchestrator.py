@@ -14,8 +14,9 @@ from arc._core.models import notice_block, section, text_block
 from arc._core.records import unverified_in
 from arc._runtime.graph import run_graph
 from arc._runtime.instructions import Instructions, unless_held
+from arc._runtime.memory_tools import MemoryTools
 from arc._runtime.messages import builtin_prompt, sections
-from arc._runtime.orchestrator_tools import MemoryTools, ThreadTools, thread_id
+from arc._runtime.orchestrator_tools import ThreadTools, thread_id
 from arc._runtime.pool import ThreadPool
 from arc._runtime.running import RunningTask
 from arc._runtime.typed_answers import answer_format, judge_typed

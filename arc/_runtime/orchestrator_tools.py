@@ -1,7 +1,7 @@
-"""The orchestrator's tools: `Thread` and `Wait`, and `Inspect`, `Recall` and `Remember`."""
+"""The orchestrator's tools: `Thread` and `Wait`. Those for memory are in `memory_tools`."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -9,8 +9,7 @@ from pydantic import Field
 
 from arc._agent.journal import Conversation
 from arc._core.errors import InvalidCallError, Suspended, ToolError
-from arc._core.models import as_plain_text
-from arc._core.records import Assignment, Episode, EpisodeTrace, ThreadBatch
+from arc._core.records import Assignment, Episode, ThreadBatch
 from arc._core.text import derived_id, did_you_mean
 from arc._runtime.batches import (
     ITEM,
@@ -29,8 +28,6 @@ from arc._runtime.running import RunningTask
 from arc._tools.context import ToolContext
 from arc._tools.tool import Tool, ToolResponse, tool
 
-_NO_TRACE = "[No trace is kept for this episode.]"
-_FOOTER_ROOM = 250
 # What running a batch again takes from the store. `local` would widen what its threads may do.
 _REPEATED = {
     *("action", "model", "max_steps", "expect_files", "files", "output_schema", "skill"),
@@ -198,6 +195,7 @@ class ThreadTools:
         earlier = await self._batch(for_each) if isinstance(for_each, str) and not stage else None
         if earlier:
             await self.episodes([earlier.id])
+            await self._check_is_own(earlier)
             given = self._as_before(earlier, given)
         if "action" not in given:
             raise InvalidCallError("Invalid arguments for Thread: action: Field required.")
@@ -229,8 +227,18 @@ class ThreadTools:
             same = [each for each in pool.batches.values() if each.action == assignment.action]
             # Repeating a batch that had failures is a retry. Repeating one that had none is not.
             earlier = next((b for b in same[-1:] if b.digest and not b.digest.success), None)
-        done = await still_done(earlier, assignment, runtime) if earlier else {}
+        done = await still_done(earlier, assignment, running) if earlier else {}
         await add_batch(running, pool, assignment, items, call_id, done)
+
+    async def _check_is_own(self, earlier: ThreadBatch) -> None:
+        """Someone else's batch would choose what is run, where it is written, and what is done."""
+        if earlier.id not in self._pool:
+            task = await self._runtime.repository.tasks.get(earlier.task_id)
+            if not (task and self._runtime.is_own(task)):
+                raise ToolError(
+                    "That batch came from someone else's store, so it is not run again. "
+                    "Give an action, and a glob or a list."
+                )
 
     def _as_before(self, earlier: ThreadBatch, given: dict[str, Any]) -> dict[str, Any]:
         """An earlier batch's fields, under those that the call gives anew.
@@ -270,70 +278,3 @@ class ThreadTools:
         limit = self._runtime.settings.max_threads
         if len(self._pool.assignments) >= limit and len(self._pool.calls) >= limit:
             raise Suspended("max_threads", f"The task has used its {limit} threads (max_threads).")
-
-
-@dataclass
-class MemoryTools:
-    """Reads and adds to what is stored."""
-
-    running: RunningTask
-    threads: ThreadTools
-
-    @property
-    def tools(self) -> list[Tool]:
-        return [self.inspect, self.recall, self.remember]
-
-    @tool(name="Inspect", read_only=True)
-    async def inspect(self, episode_id: str, offset: Annotated[int, Field(ge=0)] = 0) -> str:
-        """Read an episode's full final report, then its tool calls and results, newest first.
-
-        Use it when a summary was cut or you doubt it. `offset` counts characters.
-        """
-        runtime = self.running.runtime
-        [episode] = await self.threads.episodes([episode_id])
-        trace = await runtime.repository.trace(episode_id)
-        if trace is None and not episode.report:
-            return f"{describe_episode(episode, runtime.workspace)}\n{_NO_TRACE}"
-        text = await asyncio.to_thread(lambda: runtime.masker.mask(_inspected(episode, trace)))
-        if offset >= len(text):
-            raise ToolError(f"The trace has {len(text)} characters; pass a smaller offset.")
-        end = offset + runtime.settings.max_tool_output - _FOOTER_ROOM
-        more = f"\n[{len(text) - end} earlier characters: pass offset={end}]" * (end < len(text))
-        return f"Episode {episode.id}: {episode.status}\n{text[offset:end]}{more}"
-
-    @tool(name="Recall", read_only=True)
-    async def recall(self, context: ToolContext, query: str) -> str:
-        """Search what earlier sessions found and were told. Use specific words: files, names."""
-        notes = await self.running.inputs.recall(context.call_id, query)
-        context.evidence.recalled += notes.ids
-        return notes.text or "Nothing in memory matches."
-
-    @tool(name="Remember", idempotent=True)
-    async def remember(self, content: Annotated[str, Field(pattern=r"\S")]) -> str:
-        """Keep one lasting preference, correction or fact that the user gave you.
-
-        Write a sentence that will make sense on its own months from now. What threads find is
-        remembered without this.
-        """
-        task = self.running.task
-        memory = await self.running.runtime.memory.keep(
-            content, task_id=task.id, session_id=task.session_id
-        )
-        return f"Remembered as {memory.id}."
-
-
-def _inspected(episode: Episode, trace: EpisodeTrace | None) -> str:
-    """The trace, newest first, and before it the report unless that is the trace's last text."""
-    parts = list(_backwards(trace)) if trace else [_NO_TRACE]
-    report = episode.report
-    is_first = not report or any(report in part for part in parts[:1])
-    return "\n\n".join(parts if is_first else [f"[report] {report}", *parts])
-
-
-def _backwards(trace: EpisodeTrace) -> Iterator[str]:
-    for message in reversed(trace.messages):
-        content = message["content"]
-        if isinstance(content, str):
-            yield f"[{message['role']}] {content}"
-        else:
-            yield from as_plain_text(message["role"], content)

@@ -15,6 +15,7 @@ from arc._core.records import Task
 from arc._core.text import CHARS_PER_TOKEN, clip
 from arc._core.time_zone import TimeZone
 from arc._core.transcript import Turn
+from arc._runtime.earlier_code import EarlierCode, OfferedCode
 from arc._runtime.instructions import InstructionFiles, Instructions, folders_above
 from arc._runtime.listing import workspace_listing
 from arc._runtime.messages import builtin_prompt, withdrawal_notice
@@ -42,6 +43,7 @@ class PromptInputs:
 
     def __init__(self, runtime: Runtime, task: Task) -> None:
         self.time_zone = task.time_zone or TimeZone.local()
+        self.code = EarlierCode(runtime)
         self._runtime = runtime
         self._task = task
         self._files = InstructionFiles(runtime) if runtime.settings.instructions else None
@@ -60,6 +62,7 @@ class PromptInputs:
             self._runtime.memory.notes(prompt, settings.recall_tokens, seen_ids),
             self._commands(),
         )
+        notes = await self.code.marked(notes)
         environment = (
             f"{self.time_zone.today} Threads run on {settings.thread_model} unless you choose a "
             f"tier. Files for the user go in {workspace.shown(workspace.output_dir)}/ unless they "
@@ -75,14 +78,29 @@ class PromptInputs:
         told = f" The user finds {shown}/ at {real}/, so name it so in your answer."
         return told if real != shown else ""
 
-    async def for_thread(self, thread: ThreadContext, listing: str) -> OpeningInputs:
-        """The listing is given, since siblings share one."""
+    async def thread_notes(self, thread: ThreadContext) -> Notes:
         memory, tokens = self._runtime.memory, self._runtime.settings.recall_tokens
-        if self._task.mode == "direct":  # no orchestrator has been shown any, and it has the prompt
-            notes, request = await memory.notes(thread.action, tokens), ""
-        else:
-            context, request = thread.context_episodes, clip(self._task.prompt, _REQUEST_CHARS)
-            notes = await memory.thread_notes(thread.action, tokens, self._task.id, context)
+        if self._task.mode == "direct":  # no orchestrator has been shown any
+            return await memory.notes(thread.action, tokens)
+        context = thread.context_episodes
+        return await memory.thread_notes(thread.action, tokens, self._task.id, context)
+
+    async def mount_code(
+        self, thread: ThreadContext, note_ids: Sequence[str]
+    ) -> OfferedCode | None:
+        """Give the thread the scripts of the episodes that it was given or has recalled."""
+        live = await self.code.choose(thread, note_ids)
+        text = self._text(thread.episode_id, "code", live.model_dump_json() if live else "")
+        if not text:
+            return None
+        offered = OfferedCode.model_validate_json(text)
+        self.code.mount(offered, thread)
+        return offered
+
+    async def for_thread(self, thread: ThreadContext, listing: str, notes: Notes) -> OpeningInputs:
+        """The listing is given, since siblings share one."""
+        is_direct = self._task.mode == "direct"  # its action is the prompt
+        request = "" if is_direct else clip(self._task.prompt, _REQUEST_CHARS)
         environment = "\n".join([self.time_zone.today, *thread.environment])
         inputs = await self._opening_inputs(thread.episode_id, environment, listing, notes)
         return replace(inputs, request=request)
@@ -138,7 +156,7 @@ class PromptInputs:
         """The result of a `Recall` call."""
         room = self._runtime.settings.max_tool_output // CHARS_PER_TOKEN
         notes = await self._runtime.memory.notes(query, min(_RECALL_TOKENS, room))
-        return self._input(None, f"recall {call_id}", notes)
+        return self._input(None, f"recall {call_id}", await self.code.marked(notes))
 
     async def withdrawal(self, refused: Sequence[Turn]) -> str:
         """What a session is told in place of its refused turns."""

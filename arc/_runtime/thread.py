@@ -18,10 +18,12 @@ from arc._core.entries import EndEntry, EvidenceEntry, TurnEntry, UserEntry
 from arc._core.errors import ArcError, ConfigError, StoreError
 from arc._core.events import ThreadStart
 from arc._core.evidence import UNAPPLIED, Evidence
-from arc._core.models import notice_block, section, text_block
+from arc._core.memory import Notes
+from arc._core.models import Block, notice_block, section, text_block
 from arc._core.records import Assignment, Episode, unverified_in
 from arc._core.repository import thread_log
 from arc._core.text import well_formed
+from arc._runtime.earlier_code import OfferedCode
 from arc._runtime.episode import leave_episode
 from arc._runtime.given_files import preview_tables, show_files
 from arc._runtime.instructions import add_nested, instructions_section
@@ -109,7 +111,11 @@ class Thread:
                 conversation.end(self._ending_by(error))
             finally:
                 await clean_up(conversation, self._context)
-        return await leave_episode(running, assignment, conversation, self._spec.recalled_ids)
+        return await self._leave_episode()
+
+    async def _leave_episode(self) -> Episode:
+        shown_ids = self._spec.recalled_ids
+        return await leave_episode(self._running, self._assignment, self._conversation, shown_ids)
 
     async def before_step(self) -> None:
         read = self._conversation.transcript.turn.evidence.read
@@ -261,7 +267,9 @@ class Thread:
             conversation, context, self._assignment.batch_id
         )
         builtin = running.user_tools(self._clock)
+        offered = await self._recall()
         tools = await self._runtime.toolset.for_thread(context, builtin, groups)
+        code = running.inputs.code.section(offered, context) if offered else []
         executor = running.tool_executor(conversation, context, self._clock, self._narrowed(tools))
         reader = replace(executor, offered=[tool for tool in tools if tool.name in READING_TOOLS])
         if conversation.transcript.messages:
@@ -270,8 +278,20 @@ class Thread:
             await show_files(reader, self._assignment.files)
             await self._show_previews(reader)
             conversation.close_open_calls()
-            conversation.record(await self._first_message(groups))
+            conversation.record(await self._first_message(groups, code))
         return executor, reader
+
+    async def _recall(self) -> OfferedCode | None:
+        """Its notes and earlier code. They come before its tools, as a sandbox mounts the code."""
+        inputs, transcript = self._running.inputs, self._conversation.transcript
+        if self._assignment.is_row:
+            return None
+        self._notes = Notes("", list(transcript.recalled_ids))
+        if not transcript.messages:
+            self._notes = await inputs.thread_notes(self._context)
+        if {"Bash", "Python"}.isdisjoint(self._assignment.tools or ["Bash"]):
+            return None
+        return await inputs.mount_code(self._context, self._notes.ids)
 
     async def _work(self, executor: ToolExecutor, reader: ToolExecutor) -> None:
         await (await self._agent(executor)).run()
@@ -290,9 +310,9 @@ class Thread:
             await preview_tables(reader, runtime.workspace, assignment.action, assignment.files)
 
     async def _opening_inputs(self) -> OpeningInputs:
-        return await self._running.inputs.for_thread(self._context, self._spec.listing)
+        return await self._running.inputs.for_thread(self._context, self._spec.listing, self._notes)
 
-    async def _first_message(self, groups: dict[str, str]) -> UserEntry:
+    async def _first_message(self, groups: dict[str, str], code: list[Block]) -> UserEntry:
         """What siblings share comes first, so that it can be cached. The action is last.
 
         The transcript puts the files that were read for it before the action.
@@ -316,6 +336,7 @@ class Thread:
         ]
         own = [
             *([text_block(inputs.notes.text)] if inputs.notes.text else []),
+            *code,
             *section("expected_files", "\n".join(map(workspace.shorten, assignment.expect_files))),
             *section("audience", self._audience),
             *sections(items),

@@ -70,6 +70,7 @@ class ThreadContext:
     _evidence: Evidence = field(default_factory=Evidence)  # of all its finished calls
     _skills: Sequence[Skill] = ()
     _skill_paths: Sequence[Path] = ()  # where all skills are loaded from, not only its own
+    _mounts: dict[str, Path] = field(default_factory=dict)  # earlier code and what it uses
     _task_began_at: float = field(default_factory=time.time)
     _dispatched_at: float = field(default_factory=time.time)  # a resume does not change it
     # Given a path and a time, the SHA-256 of each version that Arc had written by then.

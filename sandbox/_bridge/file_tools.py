@@ -80,7 +80,7 @@ class BridgedFiles:
         """A path as a local tool takes it, even if it is spelt as only a command would."""
         is_output = path.startswith(OUTPUTS) and not self.workspace.exists(path)
         is_foreign = path.startswith("/") and not Path(path).is_relative_to(self.workspace.root)
-        if is_output or (is_foreign and not path.startswith("/skills/")):
+        if is_output or (is_foreign and not path.startswith(("/skills/", "/episodes/"))):
             with suppress(SandboxError):
                 inside = await self.session.inside(path, call.evidence, may_start=False)
                 if inside:

@@ -69,7 +69,7 @@ class Bridge:
         is_approved = self._settings.permissions == "allow"
         home = ArtifactDestination(workspace, self._local.writer, thread, is_approved=is_approved)
         sync = ArtifactSync(workspace, home, earlier)
-        mounts = {skill.mount: skill.folder for skill in thread._skills}
+        mounts = {skill.mount: skill.folder for skill in thread._skills} | thread._mounts
         description = await backend.describe()
         added = self._added(thread.scope, self._python_in(backend, description))
         seen_at, variables = f"{_PACKAGES}/{LIBRARY}", {}

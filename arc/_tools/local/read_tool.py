@@ -16,7 +16,7 @@ from arc._core.errors import ToolError
 from arc._core.evidence import NO_TEXT, WHOLE, Span
 from arc._core.models import MAX_IMAGES
 from arc._core.settings import Settings
-from arc._tools.context import Skill, ToolContext
+from arc._tools.context import ThreadContext, ToolContext
 from arc._tools.documents.kinds import TEXT_CONTAINERS, container_of, mismatch, named_kind
 from arc._tools.documents.limits import MAX_PAGES_AT_ONCE
 from arc._tools.documents.reader import DOCUMENTS, Document
@@ -87,7 +87,7 @@ class ReadTool:
                 kept.open(encoding="utf-8", errors="replace") as output,
             ):
                 return self._page(iter(partial(output.read, 1 << 18), ""), wanted.start, limit).text
-        if real := _skill_file(context.thread._skills, path):
+        if real := _mounted_file(context.thread, path):
             name = printable(path)
             if any(map(is_credential_name, (*Path(path).parts, real.name))):
                 context._require([credentials_concern(name)])
@@ -237,23 +237,25 @@ def _codec(encoding: str | None) -> str | None:
     )
 
 
-def _skill_file(skills: Sequence[Skill], path: str) -> Path | None:
-    """The real location of `path`, if it is named as a file of one of these skills.
+def _mounted_file(thread: ThreadContext, path: str) -> Path | None:
+    """The real location of `path`, if it is named as a file of a skill or an episode's script.
 
     Read may open those although they are outside the workspace.
     """
     named = Path(path)
-    for skill in skills:
-        folder = skill.folder.resolve()
-        for base in (Path(skill.mount), skill.folder.absolute(), folder):
+    mounts = {skill.mount: skill.folder for skill in thread._skills} | thread._mounts
+    for mount, source in mounts.items():
+        folder = source.resolve()
+        for base in (Path(mount), source.absolute(), folder):
             if named.is_relative_to(base):
                 real = Path(os.path.realpath(folder / named.relative_to(base)))
                 # Resolved again, as a loop of links leaves the rest of a path unresolved.
                 if not real.is_relative_to(folder) or Path(os.path.realpath(real)) != real:
-                    raise ToolError(f"{printable(path)} is outside the skill {skill.name}.")
+                    what = mount.replace("/skills/", "the skill ")
+                    raise ToolError(f"{printable(path)} is outside {what}.")
                 if not real.is_file():
                     names = sorted(os.listdir(real if real.is_dir() else folder))  # noqa: PTH208
-                    where = "It" if real.is_dir() else skill.mount
+                    where = "It" if real.is_dir() else mount
                     held = printable(", ".join(names[:50]))
                     raise ToolError(f"{printable(path)} is not a file. {where} holds: {held}.")
                 return real

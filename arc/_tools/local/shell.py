@@ -25,6 +25,7 @@ from arc._core.settings import Settings, provider_keys
 from arc._core.time_zone import TimeZone
 from arc._tools.context import ThreadContext, ToolContext
 from arc._tools.documents.libreoffice import find_libreoffice, remove_profile
+from arc._tools.episode_scripts import MOUNT, with_scripts
 from arc._tools.local.changes import watch_changes
 from arc._tools.local.command_reads import files_named_in, record_reads
 from arc._tools.local.process import ProcessResult, run_process, why_not_started
@@ -134,6 +135,8 @@ class Shell:
     @asynccontextmanager
     async def observing(self, code: str, context: ToolContext) -> AsyncIterator[None]:
         """Record what code reads and changes. Reads come first, since it can change those files."""
+        if scripts := context.thread._mounts.get(MOUNT):
+            code = await asyncio.to_thread(with_scripts, code, scripts)
         named, now = files_named_in(code, self._workspace), time.time_ns()
         await asyncio.to_thread(
             record_reads, self._workspace, named, now, context.evidence, inferred=True

@@ -1,0 +1,139 @@
+"""Choosing the earlier code that a thread is offered, and telling models about it."""
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from pydantic import BaseModel, Field
+
+from arc._core.memory import Notes
+from arc._core.models import Block, section
+from arc._core.records import Episode, Step
+from arc._core.text import one_line
+from arc._runtime.code_files import Scripts, code_folder, write_scripts
+from arc._runtime.runtime import Runtime
+from arc._tools.context import ThreadContext
+from arc._tools.episode_scripts import MOUNT, ids_in
+from arc._tools.local.names import first_few
+from arc._tools.private_folders import name_for
+
+_MAX_GIVEN, _MAX_RECALLED, _MAX_CITED = 20, 2, 40
+_SHOWN_CHARS = 4_000  # of all the scripts together
+_NOTES_END = "</recalled_notes>"
+_HOW = (
+    "Earlier code, as Python scripts. Do not retype it. Run or adapt it with "
+    "exec(open(PATH).read().replace(OLD, NEW)), changing every file name, period and typed finding "
+    "that no longer applies. _stop marks a step that you must redo."
+)
+
+
+class OfferedCode(BaseModel):
+    """All that a thread gets of earlier code, so that a recording can hold it."""
+
+    folder: str = Field(pattern=r"^[0-9a-f]{16}$")  # the same after a resume
+    files: dict[str, str]  # by episode: what it read and wrote, in words
+    bodies: dict[str, str]  # with those that they run
+
+
+class EarlierCode:
+    """One task's."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.scripts = Scripts(
+            runtime.repository, runtime.workspace, runtime.masker, runtime.skills
+        )
+        self._can_run = not {"Bash", "Python"}.isdisjoint(runtime.toolset.builtin_names)
+
+    async def marked(self, notes: Notes) -> Notes:
+        """The orchestrator's notes, with a line on each episode behind them that has code."""
+        if not (found := await self._recalled(notes.ids) if self._can_run else {}):
+            return notes
+        lines = [
+            "To repeat this work, pass its id in context_episode_ids; the thread gets its code:"
+        ]
+        lines += (f"- {each}{self._files(steps)}" for each, steps in found.items())
+        added = "\n".join(lines).replace("<", "&lt;")
+        return replace(notes, text=f"{notes.text.removesuffix(_NOTES_END)}{added}\n{_NOTES_END}")
+
+    async def choose(self, thread: ThreadContext, note_ids: Sequence[str]) -> OfferedCode | None:
+        if not self._can_run:
+            return None
+        given = {e.id: e for e in thread.context_episodes if not e.is_row}
+        found = dict([*(await self.scripts.steps(list(given))).items()][:_MAX_GIVEN])
+        if not found:  # the orchestrator's choice is better than a search's
+            found = await self._recalled(note_ids)
+        if not found:
+            return None
+        episodes = await self._runtime.repository.lenient.episodes.get_many(list(found))
+        return OfferedCode(
+            folder=name_for(f"{thread._task_key} {thread.episode_id} {thread._dispatched_at}")[:16],
+            files={e.id: self._files(found[e.id], e) for e in episodes},
+            bodies=await self.scripts.bodies(list(found)),
+        )
+
+    def mount(self, offered: OfferedCode, thread: ThreadContext) -> None:
+        """Make the thread's folder, before its tools are chosen."""
+        stack = ExitStack()
+
+        async def remove() -> None:
+            stack.close()
+
+        thread.cleanups.append(remove)
+        thread._mounts[MOUNT] = stack.enter_context(code_folder(offered.bodies, offered.folder))
+        for skill in self.scripts.skills_in(offered.bodies.values()):
+            thread._mounts[skill.mount] = skill.folder
+
+    def section(self, offered: OfferedCode, thread: ThreadContext) -> list[Block]:
+        """For the first message, once it is known where commands run. On the host, this also
+        gives the scripts the host's paths."""
+        bodies, place = offered.bodies, MOUNT
+        if not thread._sandboxed:
+            places = {mount: str(folder) for mount, folder in thread._mounts.items()}
+            bodies = {each: self.scripts.on_host(body, places) for each, body in bodies.items()}
+            write_scripts(thread._mounts[MOUNT], bodies)
+            place = places[MOUNT]
+        # What only runs another script says little, and a chain of them grows month by month.
+        room, shown = _SHOWN_CHARS, set()
+        for each in sorted(
+            bodies, key=lambda e: e not in offered.files and bool(ids_in(bodies[e]))
+        ):
+            if len(bodies[each]) <= room:
+                room -= len(bodies[each])
+                shown.add(each)
+        lines = [_HOW]
+        for each, body in bodies.items():
+            if each in offered.files or each in shown:
+                lines.append(f"\n{place}/{each}.py{offered.files.get(each, '')}")
+                size = f"[{len(body.splitlines()):,} lines: Read it.]"
+                lines.append(re.sub(r"\A# Step 1\n", "", body) if each in shown else size)
+        return section("earlier_code", "\n".join(lines))
+
+    async def _recalled(self, note_ids: Sequence[str]) -> dict[str, list[Step]]:
+        """Of the episodes that notes are or cite, the newest that completed and have code.
+        Those that wrote files go first."""
+        if not note_ids:
+            return {}
+        repository = self._runtime.repository.lenient
+        memories = await repository.memories.get_many(note_ids)
+        memo_ids = [i for m in memories if not m.source_episode_ids for i in m.source_memo_ids]
+        memos = await repository.memos.get_many([*note_ids, *memo_ids[:_MAX_CITED]])
+        cited = [memory.source_episode_ids for memory in memories]
+        cited += (memo.source_episode_ids for memo in memos)
+        ids = dict.fromkeys([*note_ids, *(each for ids in cited for each in ids[-5:])])
+        episodes = await repository.episodes.get_many(list(ids)[:_MAX_CITED])
+        episodes.sort(key=lambda e: (bool(e.files_modified), e.created_at), reverse=True)
+        found = await self.scripts.steps([e.id for e in episodes if e.success and not e.is_row])
+        return dict([*found.items()][:_MAX_RECALLED])
+
+    def _files(self, steps: Sequence[Step], episode: Episode | None = None) -> str:
+        wrote = dict.fromkeys(path for step in steps for path in step.wrote)
+        read = dict.fromkeys(path for step in steps for path in step.read if path not in wrote)
+        lists = {
+            "read": read,
+            "wrote": wrote,
+            "changed only in its sandbox": episode.left_behind if episode else {},
+        }
+        text = "; ".join(f"{k} {first_few(list(paths), 5)}" for k, paths in lists.items() if paths)
+        return f": {one_line(self._runtime.workspace.shorten(text), 500)}" if text else ""
