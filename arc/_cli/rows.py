@@ -10,6 +10,7 @@ from rich.text import Text
 
 from arc._cli.layout import Line, section, table
 from arc._cli.output import count, label
+from arc._core.leaves import leaves_by_key
 from arc._core.records import MapRow, ValueSource
 
 ROWS_SHOWN = 20
@@ -57,7 +58,7 @@ def cells_to_check(rows: Sequence[MapRow]) -> Iterator[Line]:
 
 def source_table(output: Any, sources: Mapping[str, ValueSource]) -> Iterator[Line]:
     """Where each value of one output came from."""
-    found = list(_sourced(output, sources))
+    found = _sourced(output, sources)
     lines = [_source_cells(*each) for each in found[:_VALUES_SHOWN]]
     return _bounded(["FIELD", "VALUE", "STATUS", "SOURCE", "PASSAGE"], lines, len(found))
 
@@ -104,14 +105,8 @@ def _by_field(output: Any) -> dict[str, Any]:
     return output if isinstance(output, dict) else {} if output is None else {"output": output}
 
 
-def _sourced(
-    value: Any, sources: Mapping[str, ValueSource], path: str = ""
-) -> Iterator[tuple[str, Any, ValueSource]]:
-    if isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _sourced(inner, sources, f"{path}.{key}" if path else str(key))
-    elif path in sources:
-        yield path, value, sources[path]
+def _sourced(output: Any, sources: Mapping[str, ValueSource]) -> list[tuple[str, Any, ValueSource]]:
+    return [(key, v, sources[key]) for key, v in leaves_by_key(output).items() if key in sources]
 
 
 def _item(item: Any, chars: int) -> str:

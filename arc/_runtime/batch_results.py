@@ -1,5 +1,6 @@
 """What a batch comes to: its rows, the files that hold them, and a digest for a model."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -173,6 +174,11 @@ def results_file(batch: ThreadBatch, workspace: Workspace) -> Path:
     return workspace.output_dir / "batches" / f"{batch.id}.jsonl"
 
 
+def is_version_of(out: str, path: str) -> bool:
+    """Whether `path` is the user's table, or an earlier version that was kept beside it."""
+    return path == out or re.sub(r"\.earlier-[0-9a-f]{6}(?=\.\w+$)", "", path) == out
+
+
 def _named(row: MapRow, *remarks: str) -> str:
     item = row.item if isinstance(row.item, str) else to_json(row.item).decode()
     return f"- {one_line(item, 200)} ({', '.join([row.episode_id, *remarks])})"
@@ -216,6 +222,8 @@ def _deliver(
 
     if not any(row.status == "completed" for row in rows):
         return  # an earlier table is worth more than one with nothing in it
+    if any(row.status == "cancelled" for row in rows):
+        written_before = set()  # a whole table is not given up for part of one
     path = workspace.root / out
     try:
         content = table_bytes(path.suffix.lower(), rows, schema)

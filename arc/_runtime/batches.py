@@ -5,20 +5,23 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from arc._core.errors import ToolError
-from arc._core.records import Assignment, Episode, ThreadBatch
+from arc._core.records import Assignment, Episode, ThreadBatch, unverified_in
 from arc._core.text import derived_id, did_you_mean
+from arc._runtime.batch_results import episodes_behind, is_version_of
 from arc._runtime.pool import ThreadPool
 from arc._runtime.reuse import READING_TOOLS
 from arc._runtime.running import RunningTask
 from arc._runtime.runtime import Runtime
 from arc._runtime.thread import ITEM_TAG
+from arc._tools.local.conflicts import version_of
+from arc._tools.local.reading import open_regular
 from arc._tools.local.search import Deadline, find_files
 from arc._tools.local.workspace import Workspace
 
@@ -67,20 +70,17 @@ async def items_of(given: str | Sequence[Any], runtime: Runtime, out: str | None
     return found
 
 
-async def rows_of_table(path: Path, runtime: Runtime, out: str | None) -> Items:
-    from arc._tables.reading import read_rows
-
-    settings, name = runtime.settings, runtime.workspace.relative(path)
-    rows = await asyncio.to_thread(read_rows, path, name, settings.encodings, settings.max_items)
-    # Masked, as Read would have shown them.
-    items = [to_json(runtime.masker.mask_json(cells)).decode() for _, cells in rows]
-    return Items(items, None, True, name, [place for place, _ in rows], out)
-
-
 def _matching_files(workspace: Workspace, pattern: str, most: int, out: str | None) -> list[str]:
+    results = f"{workspace.relative(workspace.output_dir / 'batches')}/"
+
+    def is_result(path: str) -> bool:
+        """Or each run would give the next a new item."""
+        is_unasked = path.startswith(results) and "batches" not in pattern
+        return is_unasked or bool(out and is_version_of(out, path))
+
     try:
         files = find_files(workspace, pattern, Deadline(_GLOB_SECONDS))
-        inputs = (path for path in files if workspace.relative(path) != out)
+        inputs = (path for path in files if not is_result(workspace.relative(path)))
         return [workspace.shown(path) for path in islice(inputs, most)]
     except TimeoutError:
         raise ToolError(f"The glob {pattern!r} took too long. Narrow it to a folder.") from None
@@ -165,12 +165,21 @@ def _for_item(
 ) -> Assignment:
     """A typed item is given the file that it names, or else is shown itself."""
     made = _filled(template, item, fill)
-    made.batch_id, made.table_row = template.id, item if items.table else None
+    made.batch_id = template.id
+    made.table_row = _cells_shown(template.action, item) if items.table else None
     if template.is_row and not items.items_are_json and (items.glob or _is_file(workspace, item)):
         made.files = list(dict.fromkeys([item, *made.files]))
     elif template.is_row and not names_item(template.action):
         made.sections = [*made.sections, (ITEM_TAG, item)]
     return made
+
+
+def _cells_shown(action: str, row: str) -> str:
+    """Those that the action takes from a row. No other is a source, since no key covers it."""
+    keys = _PLACEHOLDER.findall(action)
+    if not keys or "" in keys:
+        return row
+    return to_json({key: cell for key, cell in from_json(row).items() if key in keys}).decode()
 
 
 def _is_file(workspace: Workspace, item: str) -> bool:
@@ -196,7 +205,7 @@ def check_paths(assignments: Iterable[Assignment], runtime: Runtime) -> None:
 async def items_again(earlier: ThreadBatch, runtime: Runtime) -> Items:
     """An earlier batch's items as they now are. Its paths are stored ones, so are checked anew."""
     workspace, out = runtime.workspace, earlier.out
-    if earlier.table:  # only the user's own command reads a table past the rules for Read
+    if earlier.table:  # only the user's own command reads a table with nobody's approval
         raise ToolError(f"That batch was over the rows of {earlier.table}. `arc map` repeats it.")
     try:
         await asyncio.to_thread(workspace.resolve, out or ".", write=True)
@@ -208,31 +217,61 @@ async def items_again(earlier: ThreadBatch, runtime: Runtime) -> Items:
 
 
 async def still_done(
-    earlier: ThreadBatch, template: Assignment, runtime: Runtime
+    earlier: ThreadBatch, template: Assignment, running: RunningTask
 ) -> dict[str, str]:
     """The episode of each item that completed in an earlier batch, and need not run again.
 
     A typed item of another task that only read is left to `Reuse`, which knows more of its inputs.
     """
-    if template.output_schema != (earlier.template and earlier.template.output_schema):
+    if _is_other_work(earlier, template):
         return {}
-    episodes = await runtime.repository.episodes.get_many(earlier.episode_ids)
-    items = dict(zip(earlier.episode_ids, earlier.items, strict=True))
+    workspace = running.runtime.workspace
+    episodes = await episodes_behind(earlier, running.runtime.repository)
+    today = running.inputs.today() if "{today}" in template.action else ""
+    written = {path for episode in episodes.values() for path in episode.files_modified}
+    versions = cache(partial(_versions, workspace))
 
-    def holds(episode: Episode) -> bool:
-        is_own = episode.task_id == template.task_id
-        if episode.is_row and not is_own and {c.name for c in episode.tool_calls} <= READING_TOOLS:
+    def holds(item: str, own: Episode | None) -> bool:
+        episode = own and episodes.get(own.reused_from or own.id)
+        if not (own and episode and episode.success and today in own.action):
             return False
-        return episode.success and _is_unchanged(items[episode.id], episode, runtime.workspace)
+        only_read = {call.name for call in episode.tool_calls} <= READING_TOOLS
+        is_unfit = only_read or unverified_in(episode.sources)
+        if episode.is_row and own.task_id != template.task_id and is_unfit:
+            return False
+        shared = (with_item(path, item) for path in template.files)
+        others = {*shared, *(episode.files_read if episode.is_row else ())} - written
+        return all(is_unchanged(path, episode) for path in {item, *others})
 
-    return {items[e.id]: e.id for e in await asyncio.to_thread(list, filter(holds, episodes))}
+    def is_unchanged(name: str, episode: Episode) -> bool:
+        """Whether the file of this name, if there ever was one, is as the thread left it."""
+        path, now = versions(name)
+        if path in episode.file_hashes:
+            return episode.file_hashes[path] in now or (not now and path in written)
+        return not now or (workspace.root / path).stat().st_ctime <= episode.created_at.timestamp()
+
+    pairs = zip(earlier.items, earlier.episode_ids, strict=True)
+    return await asyncio.to_thread(dict, (p for p in pairs if holds(p[0], episodes.get(p[1]))))
 
 
-def _is_unchanged(item: str, episode: Episode, workspace: Workspace) -> bool:
-    """Whether the file that an item names, if it names one, is as its thread left it."""
-    now = workspace.describe(item)
-    if now is None:
-        return True
-    if now.path in episode.file_hashes:
-        return now.sha256 == episode.file_hashes[now.path]
-    return (workspace.root / now.path).stat().st_ctime <= episode.created_at.timestamp()
+def _is_other_work(earlier: ThreadBatch, template: Assignment) -> bool:
+    """Whether a call asks for something else. A retry of failures may only put it another way."""
+    before = earlier.template
+    if before is None:  # from before batches had templates, or types
+        return template.output_schema is not None
+
+    def differs(*names: str) -> bool:
+        return any(getattr(before, name) != getattr(template, name) for name in names)
+
+    has_failures = not (earlier.digest and earlier.digest.success)
+    is_retry = has_failures and (earlier.task_id == template.task_id or not before.is_row)
+    is_reworded = differs("action", "model", "skill", "context_episode_ids")
+    return differs("output_schema", "files", "expect_files") or (is_reworded and not is_retry)
+
+
+def _versions(workspace: Workspace, name: str) -> tuple[str, set[str]]:
+    """A file's name in records, and each hash that one may have for it. None if it is gone."""
+    if now := workspace.describe(name):
+        with suppress(ToolError, OSError), open_regular(workspace.resolve(name), name) as file:
+            return now.path, {now.sha256, version_of(file)}
+    return name, set()

@@ -23,11 +23,12 @@ from arc._runtime.batch_results import (
     results_file,
     rows_of,
 )
-from arc._runtime.batches import Items, add_batch, items_of, rows_of_table
+from arc._runtime.batches import Items, add_batch, items_of
 from arc._runtime.orchestrator_tools import thread_id
 from arc._runtime.pool import ThreadPool
 from arc._runtime.running import RunningTask
 from arc._runtime.runtime import MapOptions, TaskRequest
+from arc._runtime.table_items import rows_of_table
 from arc._tools.local.workspace import Workspace
 from arc._tools.local.writing import is_writable
 
@@ -96,7 +97,7 @@ class DirectRunner:
             table = await asyncio.to_thread(_users_path, workspace, options.rows)
             if workspace.relative(table) == out:
                 raise ConfigError(f"{out} is both the input and the output. Name another file.")
-            return await rows_of_table(table, runtime, out)
+            return await rows_of_table(table, self.running, out)
         if isinstance(given := options.items or [], str):
             return await items_of(given, runtime, out)
         return await items_of(await asyncio.to_thread(_named, workspace, given, out), runtime, out)

@@ -5,17 +5,17 @@ to read is covered by making those calls again, and comparing their results.
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json, to_jsonable_python
 
 from arc._agent.tool_executor import ToolExecutor
 from arc._core.entries import ToolResultEntry
 from arc._core.models import Block
-from arc._core.records import Episode, ReusableResult, unverified_in
+from arc._core.records import Episode, ReusableResult, ValueSource, unverified_in
 from arc._core.transcript import Turn
 from arc._runtime.given_files import call_for_thread
 from arc._runtime.running import RunningTask
@@ -47,7 +47,7 @@ class Reuse:
             await call_for_thread(executor, "check", call["name"], call["input"])
             for call in kept.calls
         ]
-        if await self._fingerprint(episode, results) != kept.fingerprint:
+        if await self._fingerprint(episode.output, episode.sources, results) != kept.fingerprint:
             return None
         try:  # a validator of the user's is no part of the schema, and may have changed
             expected.model_validate_json(to_json(episode.output))
@@ -55,22 +55,20 @@ class Reuse:
             return None
         return episode
 
-    async def keep(self, episode: Episode) -> None:
-        """Offer a new result to later tasks. One that is unfit still withdraws the last."""
-        if not self._is_possible or episode.reused_from or not episode.success:
+    async def keep(self, episode_id: str) -> None:
+        """Stage a new result for later tasks. One that is unfit still withdraws the last."""
+        ending, calls = self.turn.ending, self.turn.calls
+        if not (self._is_possible and ending and ending.status == "completed" and ending.document):
             return
-        table, calls = self.running.runtime.repository.reusable, self.turn.calls
-        key, journal = await self._key(), self.running.journal
-        if unverified_in(episode.sources) or not self._only_reads(c["name"] for c, _ in calls):
-            journal.stage(table.remove(key))
-        else:
-            made = [{"name": call["name"], "input": call["input"]} for call, _ in calls]
-            fingerprint = await self._fingerprint(episode, [result for _, result in calls])
-            kept = ReusableResult(
-                id=key, episode_id=episode.id, calls=made, fingerprint=fingerprint
-            )
-            journal.stage(table.put(kept))
-        await journal.flush()
+        table, journal = self.running.runtime.repository.reusable, self.running.journal
+        key = await self._key()
+        if unverified_in(ending.sources) or not self._only_reads(c["name"] for c, _ in calls):
+            return journal.stage(table.remove(key))
+        made = [{"name": call["name"], "input": call["input"]} for call, _ in calls]
+        results = [result for _, result in calls]
+        fingerprint = await self._fingerprint(from_json(ending.document), ending.sources, results)
+        kept = ReusableResult(id=key, episode_id=episode_id, calls=made, fingerprint=fingerprint)
+        journal.stage(table.put(kept))
 
     @property
     def _is_possible(self) -> bool:
@@ -89,9 +87,12 @@ class Reuse:
         request = [model, traits, reviewers, self.system, self.tools, self.turn.opening]
         return f"reuse_{_digest(request, await self._inputs(given))}"
 
-    async def _fingerprint(self, episode: Episode, results: Sequence[ToolResultEntry]) -> str:
-        contents = [result.content for result in results]
-        return _digest(episode.output, episode.sources, contents, await self._inputs(results))
+    async def _fingerprint(
+        self, output: Any, sources: Mapping[str, ValueSource], results: Sequence[ToolResultEntry]
+    ) -> str:
+        """The same for an answer as for its episode, which holds it masked."""
+        answer = self.running.runtime.masker.mask_json([output, to_jsonable_python(sources)])
+        return _digest(answer, [result.content for result in results], await self._inputs(results))
 
     async def _inputs(self, results: Sequence[ToolResultEntry]) -> list[Any]:
         """The versions of the files that these calls read, and their folders' instructions."""

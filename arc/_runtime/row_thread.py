@@ -28,10 +28,9 @@ class RowThread(Thread):
 
     _prompt = "item"
 
-    async def run(self) -> Episode:
-        episode = await super().run()
-        await self._reuse.keep(episode)
-        return episode
+    async def _leave_episode(self) -> Episode:
+        await self._reuse.keep(self._assignment.id)  # first: a resume skips what has an episode
+        return await super()._leave_episode()
 
     @property
     def _has_work(self) -> bool:

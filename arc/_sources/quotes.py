@@ -8,13 +8,14 @@ from decimal import Decimal
 from itertools import permutations
 from typing import Any
 
+from arc._core.leaves import ValuePath
 from arc._sources.characters import letters
 from arc._sources.dates import dates_in
 from arc._sources.numbers import number_words_in, numbers_in
 from arc._sources.search import Scalar, as_moment, as_number
 
-ValuePath = tuple[str, ...]
 _MOST_TERMS = 20
+_MOST_PASSAGES = 50  # under one key, since each value within it tries them all
 
 
 class Quotes:
@@ -36,7 +37,8 @@ class Quotes:
 
     def _gather(self, given: Any, path: ValuePath, output: Any) -> None:
         if isinstance(given, str):
-            self._passages.setdefault(path, []).append(given)
+            if len(passages := self._passages.setdefault(path, [])) < _MOST_PASSAGES:
+                passages.append(given)
         elif isinstance(given, Mapping):
             for key, each in given.items():
                 self._gather(each, (*path, *_steps(str(key))), output)

@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any, Literal, NamedTuple
 
+from arc._core.leaves import ValuePath, leaves
 from arc._core.records import ValueSource
 from arc._core.transcript import FinishedCall
 from arc._sources.characters import letters
-from arc._sources.quotes import Quotes, ValuePath, is_miscopied, swapped, with_a_digit_changed
+from arc._sources.quotes import Quotes, is_miscopied, swapped, with_a_digit_changed
 from arc._sources.search import Scalar, TextSearch, as_moment, as_number
 from arc._sources.shown import ShownFile, shown_files, without_notes
 from arc._tools.local.workspace import Workspace
@@ -42,21 +43,21 @@ def find_sources(
     its cells gets no path or place.
     """
     finder = _SourceFinder(shown_files(calls, workspace), table_row, Quotes(quotes, output))
-    leaves = list(_leaves(output, ()))
+    wanted = list(leaves(output))
     siblings: dict[ValuePath, dict[ValuePath, Scalar]] = {}
-    for path, value in leaves:
+    for path, value in wanted:
         siblings.setdefault(path if path and path[-1].isdigit() else path[:-1], {})[path] = value
     sources: dict[ValuePath, ValueSource] = {}
     for parent, values in siblings.items():
         sources |= finder.sources_of(values, is_element=any(map(str.isdigit, parent)))
-    return {".".join(path): sources[path] for path, _ in leaves}
+    return {".".join(path): sources[path] for path, _ in wanted}
 
 
 class _SourceFinder:
     """Searches one thread's files for one answer's values."""
 
     def __init__(self, files: list[ShownFile], table_row: str | None, quotes: Quotes) -> None:
-        self._cells = [str(v) for _, v in _leaves(json.loads(table_row), ())] if table_row else []
+        self._cells = [str(v) for _, v in leaves(json.loads(table_row))] if table_row else []
         row = ShownFile("")
         if self._cells:
             row.add("\n\0\n".join(self._cells), 1, "", is_document=False)
@@ -220,11 +221,3 @@ class _SourceFinder:
     def _names(self) -> list[tuple[str, TextSearch]]:
         paths = [file.path for file in self._files if file.path]
         return [(path, TextSearch(PurePosixPath(path).name.replace("_", "  "))) for path in paths]
-
-
-def _leaves(value: Any, path: ValuePath) -> Iterator[tuple[ValuePath, Scalar]]:
-    if isinstance(value, dict | list):
-        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(each, (*path, str(key)))
-    elif value is not None and str(value).strip():
-        yield path, value

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from arc._core.leaves import leaves_by_key
 from arc._core.records import MapRow
 from arc._tables.headers import unused
 
@@ -17,12 +18,15 @@ class FieldColumn:
 
     name: str
     keys: tuple[str, ...]
-    kind: str  # "list", "decimal", a JSON Schema format such as "date", or nothing
+    kind: str  # "list", "decimal", "boolean", a JSON Schema format such as "date", or nothing
     element: Schema  # of a list
+    default: Any = None  # what the type gives a field that the answer leaves out
 
     def value(self, holder: Any) -> Any:
         for key in self.keys:
-            holder = holder.get(key) if isinstance(holder, dict) else None
+            if not isinstance(holder, dict):
+                return None
+            holder = holder.get(key, self.default)
         return holder
 
 
@@ -69,8 +73,9 @@ def field_columns(
             element: Schema = next(
                 (o["items"] for o in options if isinstance(o.get("items"), dict)), {}
             )
+            default = schema.get("default") if isinstance(schema, dict) else None
             name = unused(".".join(keys) or whole, taken)
-            yield FieldColumn(name, keys, _kind(options, values), element)
+            yield FieldColumn(name, keys, _kind(options, values), element, default)
 
     taken: set[str] = set()
     return list(walk(schema, values, (), []))
@@ -81,19 +86,10 @@ def owner_of(item_column: str) -> str:
     return "arc" if item_column == "item" else "item"
 
 
-def single_values(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Each text, number and truth value, by the path that its source has."""
-    if isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from single_values(inner, f"{path}.{key}" if path else str(key))
-    else:
-        yield path, value
-
-
 def paths_with(row: MapRow, status: str) -> list[str]:
     """The paths of a row's single values whose source has this status."""
     paths = {path for path, source in row.sources.items() if source.status == status}
-    return [path for path, _ in single_values(row.output) if path in paths] if paths else []
+    return [path for path in leaves_by_key(row.output) if path in paths] if paths else []
 
 
 def as_text(value: Any) -> str:
@@ -125,6 +121,10 @@ def _kind(options: Sequence[Schema], values: Sequence[Any]) -> str:
     is_array = any(option.get("type") == "array" for option in options)
     if is_array and all(isinstance(value, list) for value in values):
         return "list"
-    if [option.get("type") for option in options] == ["number", "string"]:
-        return "decimal"  # as pydantic describes one, which JSON holds as text
+    # A Decimal is described as a number or text. And pydantic takes "12.5" for any number.
+    types = [option.get("type") for option in options]
+    if types in (["number", "string"], ["number"], ["integer"]):
+        return "decimal"
+    if types == ["boolean"]:
+        return "boolean"
     return next((option["format"] for option in options if "format" in option), "")

@@ -157,9 +157,11 @@ def _write_text(sheet: Any, row: int, column: int, text: str, style: Any) -> Non
 
 
 def typed(value: Any, kind: str) -> Any:
-    """The date or number that JSON holds as text, if a spreadsheet can hold it exactly."""
+    """The date, number or truth value that JSON holds as text, if a sheet can hold it exactly."""
     if not (kind and isinstance(value, str)):
         return value
+    if kind == "boolean":
+        return {"true": True, "false": False}.get(value.lower(), value)
     try:
         if kind == "decimal" and _DECIMAL.fullmatch(value):
             number = Decimal(value)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from arc._core.leaves import leaves_by_key
 from arc._core.records import MapRow
 from arc._tables.columns import (
     FieldColumn,
@@ -12,7 +13,6 @@ from arc._tables.columns import (
     field_columns,
     owner_of,
     paths_with,
-    single_values,
 )
 from arc._tables.headers import unused
 from arc._tables.sheets import MarkedValue, SheetWriter, typed
@@ -107,7 +107,7 @@ class _MapWorkbook:
 
     def _sources(self) -> Iterator[list[Any]]:
         for row, key in zip(self._rows, self._keys, strict=True):
-            for path, value in single_values(row.output):
+            for path, value in leaves_by_key(row.output).items():
                 if source := row.sources.get(path):
                     status = _with_mark(source.status, source.status)
                     facts = [source.path, source.place, source.passage]
