@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.text import Text
 
+from arc._cli.figures import figure_lines
 from arc._cli.layout import Line, as_text, section, table
 from arc._cli.output import (
     cost,
@@ -18,6 +19,7 @@ from arc._cli.output import (
     visible,
 )
 from arc._cli.rows import ROWS_SHOWN, cells_to_check, row_table, source_table, sources_of_rows
+from arc._core.figures import figures_of
 from arc._core.records import Artifact, Episode, EpisodeTrace, RunResult, Task, ToolCall, Visit
 from arc._core.usage import Tokens, Usage
 
@@ -49,6 +51,8 @@ def task_page(
     yield from section("Answer", _text_lines(task.text))
     if task.output is not None:
         yield from section("Output", _text_lines(_json(task.output)))
+    figures = figures_of(task.figures, episodes, result.artifacts if result else [])
+    yield from section("Figures", figure_lines(figures))
     if result and result.rows:
         yield from section("Rows", row_table(result.rows))
         yield from cells_to_check(result.rows)
@@ -111,6 +115,7 @@ def episode_page(
     if (answered := origin or episode).output is not None:
         yield from section("Output", _text_lines(_json(answered.output)))
         yield from section("Sources", source_table(answered.output, answered.sources))
+    yield from section("Figures", figure_lines(episode.figures))
     yield from section("Error", _text_lines(episode.error))
     yield from section("Warnings", _text_lines("\n".join(episode.warnings)))
     yield from section("Tool calls", map(_tool_call, episode.tool_calls))

@@ -17,6 +17,7 @@ from arc._cli.stdin import has_terminal
 from arc._cli.task_flags import TaskFlags, how_to_continue
 from arc._core.errors import ArcError, ConfigError, NotFoundError
 from arc._core.events import Done
+from arc._core.figures import figures_of, unverified_figures
 
 
 @asynccontextmanager
@@ -68,6 +69,8 @@ async def run_task(
             if mode == "map":
                 _print_rows(result)
             print_answer(result)
+        if as_json:
+            _name_unverified(result)
         await explain_stop(arc, flags, result)
     has_failed_row = mode == "map" and any(row.status != "completed" for row in result.rows)
     is_partial = result.status == "completed" and has_failed_row
@@ -106,6 +109,12 @@ def print_answer(result: RunResult) -> None:
         )
     if result.text:
         emit(result.text)
+    _name_unverified(result)
+
+
+def _name_unverified(result: RunResult) -> None:
+    if named := unverified_figures(figures_of(result.figures, result.episodes, result.artifacts)):
+        note(f"Unverified figures, not traced to any tool output: {'; '.join(named)}")
 
 
 async def explain_stop(arc: Arc, flags: TaskFlags, result: RunResult) -> None:

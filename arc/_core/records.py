@@ -5,7 +5,15 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, computed_field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    SerializerFunctionWrapHandler,
+    computed_field,
+    model_serializer,
+    model_validator,
+)
 
 from arc._core import html
 from arc._core.text import new_id, one_line
@@ -84,6 +92,7 @@ class Figure(BaseModel):
     call_id: str = ""
     tool: str = ""
     path: str = ""  # of the document, if it was read in one
+    place: str = ""  # in that document, such as "page 2" or "line 14"
     line: int = 0  # of that call's output
     excerpt: str = ""
 
@@ -184,6 +193,12 @@ class Step(BaseModel):
     wrote: dict[str, str] = {}  # likewise, and empty for a file that it deleted
     # The figures in `input` that the model had seen in some output, and so did not compute here.
     typed: list[Figure] = []
+    shown: dict[str, str] = {}  # like `read`: what the model itself read since the step before
+
+    @model_serializer(mode="wrap")
+    def _without_empty_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A thread may call a custom tool hundreds of times."""
+        return {name: value for name, value in dump(self).items() if value or name == "at"}
 
 
 class EpisodeCode(Record):

@@ -16,6 +16,7 @@ from arc._core.report import UNFINISHED, unfinished_report
 from arc._core.text import clip, one_line
 from arc._core.transcript import Turn
 from arc._core.usage import Tokens
+from arc._runtime.figures import thread_figures
 from arc._runtime.messages import left_behind_warnings
 from arc._runtime.prompt_inputs import PromptInputs
 from arc._runtime.running import RunningTask
@@ -34,13 +35,20 @@ async def leave_episode(
     runtime = running.runtime
     episode, trace = await asyncio.to_thread(_observe, running, assignment, conversation, shown_ids)
     report = episode.summary
+    figures, typed = await thread_figures(
+        running, assignment, conversation.transcript.turn, episode
+    )
     if not _is_data(episode):
         meter = running.ledger.meter("consolidation")
         episode.summary = await runtime.compress(episode, trace, meter)
     episode.report = "" if report in episode.summary else report
+    shift = max(episode.summary.find(report), 0)
+    episode.figures = [
+        f if f.file else f.model_copy(update={"start": f.start + shift}) for f in figures
+    ]
     running.inbox.withdraw_unanswered(episode.id)
     calls = conversation.transcript.turn.calls
-    if steps := steps_of(calls, runtime.toolset.builtin_names, {}, runtime.masker):
+    if steps := steps_of(calls, runtime.toolset.builtin_names, typed, runtime.masker):
         code = EpisodeCode(id=episode.id, task_id=episode.task_id, steps=steps)
         running.journal.stage(runtime.repository.code.put(code))
     running.journal.stage(runtime.repository.episodes.put(episode))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
+from arc._core.figures import unverified_figures
 from arc._core.models import Block, section
 from arc._core.records import Episode, unverified_in
 from arc._core.text import clip
@@ -38,6 +39,7 @@ def describe_episode(
         ("Artifacts", [f"{a.path} ({a.size:,} bytes)" for a in episode.artifacts]),
         ("Replaced, with the earlier version kept", list(episode.replaced)),
         ("Values not found in their source", unverified_in(episode.sources)),
+        ("Figures not observed in any tool output", unverified_figures(episode.figures)),
         ("Warnings", episode.warnings),
     ):
         if paths:

@@ -26,6 +26,7 @@ from arc._runtime.approvals import grants
 from arc._runtime.control import Control
 from arc._runtime.direct import DirectRunner
 from arc._runtime.executor import LocalExecutor, ThreadExecutor
+from arc._runtime.figures import answer_figures
 from arc._runtime.graph import detached
 from arc._runtime.inbox import Inbox, User
 from arc._runtime.ledger import UsageLedger
@@ -305,7 +306,9 @@ class TaskRunner:
         running.inbox.withdraw_unanswered(None)
         output = from_json(ending.document) if ending.document else ending.output
         outcome = {"text": ending.text, "output": output, "error": ending.error}
-        self._save_task(status=ending.status, reason=None, **runtime.masker.mask_json(outcome))
+        outcome = runtime.masker.mask_json(outcome)
+        figures = await answer_figures(running, outcome["text"])
+        self._save_task(status=ending.status, reason=None, figures=figures, **outcome)
         if ttl := runtime.settings.trace_ttl:
             expiry = now().timestamp() + ttl
             running.journal.stage(*(ExpireLog(thread_log(e), expiry) for e in self._pool.ended))

@@ -146,6 +146,7 @@ async def result_of(repository: Repository, task: Task) -> RunResult:
         status=task.status,
         text=task.text,
         output=task.output,
+        figures=task.figures,
         rows=rows,
         estimate=estimate,
         episodes=episodes,

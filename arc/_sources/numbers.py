@@ -110,6 +110,22 @@ def numbers_in(text: str) -> Iterator[NumberInText]:
                 start += len(part) + 1
 
 
+def spelling_of(text: str, number: NumberInText) -> tuple[int, int, bool]:
+    """Where a number starts and ends with its sign, scale and percent, and whether it is money."""
+    start, end = number.start, number.end
+    before, after = _BEFORE.search(text, max(start - 10, 0), start), _AFTER.match(text, end)
+    assert before and after
+    if before["minus"] or before["inner"] not in (None, "("):
+        start = before.start("minus" if before["minus"] else "inner")
+    if after["percent"]:
+        end = after.end("percent")
+    elif after["scale"] and all(
+        abs(number.value) != v for v, _ in _readings(text[number.start : end])
+    ):
+        end = after.end("scale")
+    return start, end, bool(before["currency"] or after["currency"])
+
+
 def number_words_in(text: str) -> Iterator[NumberInText]:
     """The numbers under 100 that are written as words, and are not part of a larger one."""
     words = list(_WORD.finditer(text))

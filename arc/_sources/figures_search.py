@@ -1,0 +1,295 @@
+"""Finds figures in tool output, and judges whether a match could be chance.
+
+Short outputs are searched first, and read whole. In the rest, one pattern finds the digits that
+could round to a figure, and only those are read as numbers.
+"""
+
+import math
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from arc._core.records import Figure
+from arc._sources.characters import narrow
+from arc._sources.figures_written import LONG, WrittenFigure, cells_apart, sizes_of
+from arc._sources.numbers import NumberInText, numbers_in
+from arc._sources.shown import ShownFile
+
+_READ_WHOLE_CHARS = 8_000
+_SEARCHED_FOR_ALL_CHARS = 150_000  # past these, a figure that would be chance is not looked for
+_SAMPLE_CHARS, _SAMPLE_PARTS = 12_000, 30
+_FEW_NUMBERS = 60  # among so few, a match always counts
+_MOST_CHANCE, _MOST_CHANCE_IF_LONG = 0.2, 0.05
+_TRIES = 100  # for the same digits, which every date of a log may hold
+_RARE = 3  # a word that an output has so seldom is a label
+_MARGIN = 24
+_SHAPE = bytes(c if chr(c) in "0123456789.e" else 101 if c == 69 else 32 for c in range(256))
+_SPACED_GROUP = re.compile(r"(?<=\d) (?=\d{3})")
+
+
+class FigureIndex:
+    """Figures by their values, so that a number is not compared with each of them."""
+
+    def __init__(self, figures: Iterable[WrittenFigure]) -> None:
+        self._by_step: dict[Decimal, dict[int, list[WrittenFigure]]] = {}
+        for figure in figures:
+            for value, step, _ in figure.targets:
+                self._by_step.setdefault(step, {}).setdefault(int(value / step), []).append(figure)
+
+    def matching(self, number: NumberInText) -> Iterator[WrittenFigure]:
+        for size in sizes_of(number):
+            for step, figures in self._by_step.items():
+                below = int(size / step)
+                for figure in (*figures.get(below, ()), *figures.get(below + 1, ())):
+                    if figure.matches(number):
+                        yield figure
+
+
+@dataclass
+class SourceText:
+    """One text that a model was shown. `origin` is what a figure that is found in it is told."""
+
+    origin: Figure
+    raw: str
+    load: Callable[[], list[ShownFile]]  # the same without Arc's own words, which takes longer
+    at: float = 0.0
+    is_echo: Callable[[NumberInText], bool] = lambda _: False
+
+    @classmethod
+    def of(cls, origin: Figure, text: str, **details: Any) -> "SourceText":
+        def load() -> list[ShownFile]:
+            file = ShownFile("")
+            file.add(text, 1, "", is_document=False)
+            return [file]
+
+        return cls(origin, text, load, **details)
+
+    @cached_property
+    def files(self) -> list[ShownFile]:
+        return self.load()
+
+    @cached_property
+    def lower(self) -> str:
+        return self.raw.lower()
+
+
+@dataclass
+class FigureMatch:
+    source: SourceText
+    file: ShownFile
+    number: NumberInText
+    is_exact: bool
+    is_labelled: bool  # its line has a word that also stands beside the figure
+    is_chance: bool = False
+
+    @property
+    def rank(self) -> tuple[bool, bool]:
+        return self.is_labelled, self.is_exact
+
+    def cited(self) -> Figure:
+        file, start, origin = self.file, self.number.start, self.source.origin
+        where: dict[str, Any] = {"excerpt": file.passage_at([(start, self.number.end)])}
+        if origin.call_id:
+            where["line"] = file.line_at(start)
+        if file.path:
+            where |= {"path": file.path, "place": file.place_at(start)}
+        return origin.model_copy(update=where)
+
+
+def find_figures(
+    figures: Sequence[WrittenFigure], sources: Iterable[SourceText]
+) -> dict[WrittenFigure, FigureMatch]:
+    """The best match of each figure that has one, in the shortest outputs that hold it."""
+    found: dict[WrittenFigure, FigureMatch] = {}
+    pending, pool = list(figures), list[SourceText]()
+    for _, group in groupby(sorted(sources, key=_size_class), key=_size_class):
+        if not pending:
+            break
+        stage = list(group)
+        searched = sum(len(each.raw) for each in pool)
+        pool += stage
+        density = _Density(list(pool))
+        for figure, match in _best_matches(pending, stage, searched, density).items():
+            match.is_chance = not match.is_labelled and density.explains(figure)
+            if figure not in found or not match.is_chance:
+                found[figure] = match
+        pending = [each for each in pending if each not in found or found[each].is_chance]
+    return found
+
+
+def _size_class(source: SourceText) -> int:
+    return max(len(source.raw), 255).bit_length() // 2
+
+
+def _best_matches(
+    figures: list[WrittenFigure], stage: list[SourceText], searched: int, density: "_Density"
+) -> dict[WrittenFigure, FigureMatch]:
+    best: dict[WrittenFigure, FigureMatch] = {}
+    search, is_narrowed = _Search(figures), False
+    for source in stage:
+        if searched > _SEARCHED_FOR_ALL_CHARS and not is_narrowed:
+            search, is_narrowed = _Search([f for f in figures if not density.explains(f)]), True
+        searched += len(source.raw)
+        for file, number in search.numbers(source, whole=searched <= _READ_WHOLE_CHARS):
+            for figure in search.index.matching(number):
+                if source.at >= figure.at or source.is_echo(number):
+                    continue
+                is_labelled = searched <= _SEARCHED_FOR_ALL_CHARS and _is_labelled(
+                    figure, source, file, number
+                )
+                match = FigureMatch(source, file, number, figure.equals(number), is_labelled)
+                if figure not in best or match.rank > best[figure].rank:
+                    best[figure] = match
+    return best
+
+
+def _is_labelled(
+    figure: WrittenFigure, source: SourceText, file: ShownFile, number: NumberInText
+) -> bool:
+    before = file.text[max(number.start - 80, 0) : number.start].rpartition("\n")[2]
+    line = (before + file.text[number.start : number.end + 30].partition("\n")[0]).lower()
+    return any(word in line and source.lower.count(word) <= _RARE for word in figure.words)
+
+
+class _Search:
+    """Reads the numbers that may be these figures."""
+
+    def __init__(self, figures: list[WrittenFigure]) -> None:
+        self.index = FigureIndex(figures)
+        self._figures = figures
+        self._tries = Counter[bytes]()
+
+    def numbers(self, source: SourceText, whole: bool) -> Iterator[tuple[ShownFile, NumberInText]]:
+        if whole:
+            yield from ((file, each) for file in source.files for each in _numbers(file.text))
+        elif self._figures and self._pattern.search(_shape(source.raw)):
+            for file in source.files:
+                for hit in self._pattern.finditer(_shape(file.text)):
+                    self._tries[hit[0]] += 1
+                    if self._tries[hit[0]] <= _TRIES:
+                        yield from ((file, each) for each in _numbers_at(file.text, hit.start()))
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[bytes]:
+        tree: dict[str, Any] = {}
+        for value, step, _ in {target for each in self._figures for target in each.targets}:
+            for spelling in _spellings(value, step):
+                node = tree
+                for atom in (*spelling, ""):
+                    node = node.setdefault(atom, {})
+        return re.compile(f" (?:\\.(?=[1-9]))?{_alternatives(tree)}".encode())
+
+
+def _shape(text: str) -> bytes:
+    """Digits, points and exponents, with spaces for the rest, and one more at the start."""
+    return b" " + narrow(text).encode("ascii", "replace").translate(_SHAPE)
+
+
+def _spellings(value: Decimal, step: Decimal) -> Iterator[list[str]]:
+    """Patterns for the shapes of all that rounds to a value, as a list of atoms each."""
+    units, power = int(value / step), step.adjusted()
+    shifts = [0, *([2] if value < 1 else [])]  # the source may be a percentage, or in millions
+    shifts += [
+        -n for n in (3, 6, 9) if value >= 10**n and value % 10 ** (n - 2) == 0 and power < 20
+    ]
+    for digits, last in ((str(units), power), (f"{units - 1}h", power - 1))[: 1 + bool(units)]:
+        digits = digits.lstrip("0") or "0"
+        for shift in shifts:
+            places = -(last + shift)
+            padded = digits.rjust(places + 1, "0") + "d" * -places
+            whole, fraction = (padded[:-places], padded[-places:]) if places > 0 else (padded, "")
+            atoms = []
+            for left, digit in zip(range(len(whole), 0, -1), whole, strict=True):
+                is_group = left < len(whole) and left > 2 and (left % 3 == 0 or left % 2 == 1)
+                atoms += ["[ .]?", digit] if is_group else [digit]
+            tail = ["[ .]", *fraction.rstrip("0")] if fraction.strip("0") else [r"(?!\d)"]
+            yield _atoms([*atoms, *tail])
+            if whole == "0" and fraction.strip("0"):
+                yield _atoms([r"\.", *tail[1:]])
+        rest = digits[1:].rstrip("0")
+        yield _atoms([digits[0], *(["[ .]", *rest] if rest else []), r"(?=[.\d]*e ?\d)"])
+
+
+def _atoms(parts: list[str]) -> list[str]:
+    return [{"h": "[5-9]", "d": r"\d"}.get(part, part) for part in parts]
+
+
+def _alternatives(tree: dict[str, Any]) -> str:
+    if "" in tree:
+        return ""
+    branches = [atom + _alternatives(rest) for atom, rest in tree.items()]
+    return branches[0] if len(branches) == 1 else f"(?:{'|'.join(branches)})"
+
+
+def _numbers(text: str) -> Iterator[NumberInText]:
+    """Also as separate values where a program may have printed them so: `12 345`, `a,1,2`."""
+    yield from numbers_in(text)
+    start = 0
+    for line in text.split("\n"):
+        if (apart := _SPACED_GROUP.sub(";", cells_apart(line))) != line:
+            yield from (_moved(each, start) for each in numbers_in(apart))
+        start += len(line) + 1
+
+
+def _numbers_at(text: str, position: int) -> Iterator[NumberInText]:
+    start = max(position - _MARGIN, 0)
+    start += text[start:position].rfind("\n") + 1
+    window = text[start : position + 2 * _MARGIN].partition("\n")[0]
+    for number in _numbers(window):
+        if number.start <= position - start + 1 and position - start < number.end:
+            yield _moved(number, start)
+
+
+def _moved(number: NumberInText, by: int) -> NumberInText:
+    return number._replace(start=number.start + by, end=number.end + by)
+
+
+class _Sample(NamedTuple):
+    sizes: list[float]  # in order
+    scale: float  # how many times as much text there is
+
+
+@dataclass
+class _Density:
+    """How thickly the numbers of some outputs lie."""
+
+    sources: list[SourceText]
+    _known: dict[WrittenFigure, bool] = field(default_factory=dict)
+
+    def explains(self, figure: WrittenFigure) -> bool:
+        """Whether a wrong figure of about this size and precision could well match too."""
+        if figure not in self._known:
+            most = _MOST_CHANCE_IF_LONG if figure.digits >= LONG else _MOST_CHANCE
+            self._known[figure] = self._chance(figure) > most
+        return self._known[figure]
+
+    def _chance(self, figure: WrittenFigure) -> float:
+        sizes, scale = self._sample
+        if len(sizes) * scale <= _FEW_NUMBERS:
+            return 0.0
+        chance = 0.0
+        for target in figure.targets:
+            value, step = float(target.value), float(target.step)
+            reach = max(10 * step, value / 5)
+            low, high = max(value - reach, 0), value + reach
+            near = sizes[bisect_left(sizes, low) : bisect_right(sizes, high)]
+            taken = {round(s / step) for s in near if not target.is_exact or s.is_integer()}
+            chance += len(taken - {round(value / step)}) * scale * step / (high - low)
+        return chance
+
+    @cached_property
+    def _sample(self) -> _Sample:
+        text = "\n".join(each.raw for each in self.sources)
+        total = len(text)
+        if total > _SAMPLE_CHARS:
+            starts = range(0, total, math.ceil(total / _SAMPLE_PARTS))
+            text = "\n".join(text[at : at + _SAMPLE_CHARS // _SAMPLE_PARTS] for at in starts)
+        apart = _SPACED_GROUP.sub(";", "\n".join(map(cells_apart, text.split("\n"))))
+        sizes = sorted(float(abs(each.value)) for each in numbers_in(apart))
+        return _Sample(sizes, total / max(len(text), 1))
