@@ -13,6 +13,7 @@ from pathlib import Path
 from arc._core.errors import ArcError, ToolError
 from arc._core.repository import Repository
 from arc._core.settings import Settings
+from arc._runtime.code_files import remove_dead_folders
 from arc._tools.documents.kinds import TEXT_CONTAINERS, container_of, named_kind
 from arc._tools.documents.reader import DOCUMENTS, Document
 from arc._tools.local.conflicts import version_of
@@ -58,6 +59,7 @@ class FileCopies:
         except OSError as error:
             left.append(f"Long tool output in the temporary folder: {error}")
         await asyncio.to_thread(_remove_dead_undo_copies)
+        await asyncio.to_thread(remove_dead_folders)
         return left + await self._remove_dead_sandboxes()
 
     async def remove_batch_results(self, batch_ids: Collection[str]) -> list[str]:

@@ -60,8 +60,9 @@ async def export_scope(repository: Repository, masker: Masker) -> dict[str, Any]
                 traces.append(trace.model_dump(mode="json"))
                 if episode["task_id"] not in unfinished:
                     del logs[log]
-    if not exported["steering"]:  # so that the usual export has only the keys of format 1
-        del exported["steering"]
+    for key in ("steering", "code"):  # so that an export without them has the keys of format 1
+        if not exported[key]:
+            del exported[key]
     exported |= {"traces": traces, "logs": []}
     for log, expiry in logs.items():
         if entries := await repository.raw_entries(log):

@@ -84,12 +84,17 @@ def checked_export(repository: Repository, data: object, masker: Masker) -> Expo
 
         return _each(data, key_of(name), parse)
 
-    return Export(
+    export = Export(
         {name: records(name) for name in exported_tables(repository)},
         _each(data, "traces", lambda item: _trace(item, masker)),
         _each(data, "logs", lambda item: _log(item, masker)),
         _each(data, "damaged", lambda item: _damaged(item, repository)),
     )
+    task_ids = {episode.id: episode.task_id for episode in export.records["episodes"]}
+    for position, code in enumerate(export.records["code"]):
+        if task_ids.get(code.id, code.task_id) != code.task_id:
+            raise refusal(f"code[{position}] cannot be used: its episode is of another task")
+    return export
 
 
 def _each(data: Mapping[Any, Any], key: str, parse: Callable[[Any], T]) -> list[T]:

@@ -65,7 +65,7 @@ async def import_checked(repository: Repository, export: Export) -> ImportReport
     repository = repository.lenient
     merge = _Merge(repository, await forgotten_ids(repository, ids))
     await merge.add_damaged(export.damaged)
-    for name in sorted(export.records, key=lambda name: name in ("jobs", "steering")):
+    for name in sorted(export.records, key=lambda name: name in ("jobs", "steering", "code")):
         await merge.add_records(name, export.records[name])
     await merge.add_logs(export.logs)
     whole = {log.name for log in export.logs}
@@ -85,6 +85,7 @@ class _Merge:
     imported: Counter[str] = field(default_factory=Counter)
     skipped: Counter[str] = field(default_factory=Counter)
     changed_task_ids: set[str] = field(default_factory=set)
+    episode_ids: set[str] = field(default_factory=set)  # those that will be written
     tasks: dict[str, Task] = field(default_factory=dict)  # those that will be written
 
     async def add_damaged(self, damaged: list[Damaged]) -> None:
@@ -111,12 +112,16 @@ class _Merge:
                     is_wanted = _is_later(record, stored)
                 elif name in ("jobs", "steering"):  # or a repeated import would queue them again
                     is_wanted = record.task_id in self.changed_task_ids
+                elif name == "code" and not row:  # so no file adds code to an episode made here
+                    is_wanted = record.id in self.episode_ids
                 else:
                     is_wanted = record.id not in self.forgotten
                 put = [table.put(record, row.revision if row else 0)] if is_wanted else []
                 self._add(key_of(name), list(put))
                 if put and name == "tasks":
                     self.tasks[record.id] = record
+                if put and name == "episodes":
+                    self.episode_ids.add(record.id)
                 if put and name in ("tasks", "episodes"):
                     self.changed_task_ids.add(getattr(record, "task_id", record.id))
 

@@ -129,10 +129,11 @@ def _showing(code: str, last: ast.stmt) -> str:
     if isinstance(last.value, ast.Call) and getattr(last.value.func, "id", "") == "print":
         return code
     lines = code.encode().split(b"\n")  # columns count bytes
+    depth = 2 if isinstance(last.value, ast.Tuple) else 1
     assert last.end_lineno
     for row, column, text in (
-        (last.end_lineno - 1, last.end_col_offset, b")"),
-        (last.lineno - 1, last.col_offset, b"_show("),
+        (last.end_lineno - 1, last.end_col_offset, b")" * depth),
+        (last.lineno - 1, last.col_offset, b"_show" + b"(" * depth),
     ):
         lines[row] = lines[row][:column] + text + lines[row][column:]
     return b"\n".join(lines).decode()

@@ -13,6 +13,7 @@ from arc._core.last_reads import without_reads
 from arc._core.records import (
     Assignment,
     Episode,
+    EpisodeCode,
     Forgotten,
     LongTermMemory,
     Question,
@@ -108,6 +109,7 @@ class _Planner:
         self._memories = memories
         self._gone = set(subject.gone_ids)
         self._related = [record_id.encode() for record_id in subject.related_ids]
+        self._citing: set[str] = set()  # episodes that cite what is related, and so their code
         whole_words = not subject.is_literal
         self._everywhere = Eraser(subject.everywhere, whole_words=whole_words)
         self._nearby = Eraser([*subject.everywhere, *subject.nearby], whole_words=whole_words)
@@ -219,7 +221,12 @@ class _Planner:
             return self._surviving(record)
         erased = erased_record(record, self._nearby)
         is_related_task = isinstance(record, Task) and record.id in self._subject.task_ids
-        if erased is not record and not (is_related_task or self._cites_related(data)):
+        if isinstance(record, Episode) and self._cites_related(data):
+            self._citing.add(record.id)
+        is_related = is_related_task or (
+            isinstance(record, EpisodeCode) and record.id in self._citing
+        )
+        if erased is not record and not (is_related or self._cites_related(data)):
             erased = erased_record(record, self._everywhere)
         if isinstance(erased, SessionMemo):
             if erased is not record and not erased.content.replace(MARKER, "").strip(" .!。-\n"):
@@ -279,7 +286,8 @@ class _Planner:
         return self._nearby.finds(damaged.decode(errors="replace"))
 
     def _cites_related(self, data: bytes) -> bool:
-        return any(b'"%s"' % i in data or b" %s:" % i in data for i in self._related)
+        forms = (b'"%s"', b" %s:", b"/%s.py")
+        return any(form % i in data for i in self._related for form in forms)
 
     def _touch(self, task_id: str) -> None:
         if task := self._tasks.get(task_id):

@@ -19,7 +19,7 @@ _FIXED = frozenset(
     {"id", "scope", "superseded_by", "recalled", "payer", "prompt_hash", "sha256", "category"}
     | {"type", "role", "status", "stop_reason", "notice", "name", "model", "tier", "tools", "kind"}
     | {"sandbox", "skill", "skills", "signature", "data", "media_type", "cache_control"}
-    | {"purpose", "reused_from", "fingerprint"}
+    | {"purpose", "reused_from", "fingerprint", "tool"}
 )
 # Of any shape, so their keys are text too.
 _FREE = ("input", "output", "finish", "metadata", "caller")
@@ -110,7 +110,7 @@ def _erased_field(name: str, value: Any, eraser: Eraser) -> Any:
     if name == "flow" and isinstance(value, dict):
         stages = {key: _erased_step(stage, eraser) for key, stage in value["stages"].items()}
         return {**map_texts(value, eraser.erase), "stages": stages}
-    if name in _BY_PATH:
+    if name in _BY_PATH or (name in ("read", "wrote") and isinstance(value, dict)):
         return {eraser.erase(path): sha256 for path, sha256 in value.items()}
     if name in _TEXT_BY_PATH and isinstance(value, dict):
         return {eraser.erase(path): _erased(item, eraser) for path, item in value.items()}

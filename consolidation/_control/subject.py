@@ -14,6 +14,7 @@ from arc.consolidation._wording import terms
 _ADDED = re.compile(r"^(?:- |Task: |Answer: )| \(about: .*\)$")  # by consolidation
 _CITED = re.compile(r" \(([^\s(),]+)")  # an episode's id, in a line of a digest
 _DISTINCT_TERMS = 3
+_DISTINCT_CODE_CHARS = 60
 
 
 @dataclass
@@ -62,6 +63,11 @@ async def _episode(repository: Repository, item: Episode) -> Subject:
         pieces = _pieces(f"{episode.summary}\n{episode.error or ''}")
         subject.nearby += _distinct(pieces) if item_ids and episode is item else pieces
         subject.nearby += _distinct({episode.action} - shared_actions)
+    for code in await repository.code.get_many([episode.id for episode in quoted]):
+        # As later threads and `Inspect` showed it, where a cell's last line may differ.
+        texts = [str(text).strip() for step in code.steps for text in step.input.values()]
+        texts += [text.rpartition("\n")[0] for text in texts]
+        subject.nearby += (text for text in texts if len(text) >= _DISTINCT_CODE_CHARS)
     for task_id in task_ids:
         for memo in await repository.memos.where("task_id", task_id):
             if not ids.isdisjoint(memo.source_episode_ids):

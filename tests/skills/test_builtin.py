@@ -124,10 +124,13 @@ def test_the_editing_code_keeps_formatting_and_recalculates(tmp_path, require_li
 
 
 def test_the_slides_code_makes_a_deck_and_changes_it(tmp_path):
+    rows = pd.DataFrame({"Region": ["North", "South"], "Revenue": [1500, 500]})
+    rows.to_excel(tmp_path / "revenue.xlsx", index=False)
+
     run_code_blocks("making-slides", tmp_path)
 
     first, second = Presentation(tmp_path / "outputs/review.pptx").slides
-    assert first.shapes.title.text == "Revenue rose in 2025"
+    assert first.shapes.title.text == "Sales came to EUR 2,000"
     assert second.shapes[1].chart.series[0].values == (1500, 500)
 
 

@@ -46,9 +46,17 @@ async def show(
     flags: StoreFlags,
     record_id: Annotated[str, Argument(metavar="ID", help="The id of a task or an episode.")],
     as_json: options.Json = False,
+    notebook: Annotated[
+        Path | None,
+        Option(metavar="FILE", dir_okay=False, help="Write the task as a new Jupyter notebook."),
+    ] = None,
 ) -> None:
     """Show a task with its bill, or an episode with its trace."""
+    if notebook and as_json:
+        raise ConfigError("--notebook writes a file, so leave out --json.")
     async with flags.open_arc() as arc:
+        if notebook:
+            return await _save_notebook(arc, record_id, notebook)
         # Users can choose ids, so a prefix does not tell the kind.
         for show_kind in (_show_task, _show_episode):
             with suppress(NotFoundError):
@@ -57,6 +65,33 @@ async def show(
             f"No task or episode has the id {record_id!r} in scope {arc.settings.scope!r}. "
             "`arc tasks` lists the tasks; check --workspace, --store and --scope too."
         )
+
+
+async def _save_notebook(arc: "Arc", task_id: str, file: Path) -> None:
+    import asyncio
+
+    from arc._core.private_files import private_opener
+    from arc._facade.notebooks import notebook_json
+
+    def save(text: str) -> None:
+        with open(file, "x", encoding="utf-8", opener=private_opener) as opened:
+            opened.write(text)
+
+    try:
+        text = await notebook_json(arc, task_id)
+    except NotFoundError:
+        with suppress(NotFoundError):
+            owner = (await arc.episode(task_id)).task_id
+            raise ConfigError(f"{task_id} is an episode. Give its task: {owner}") from None
+        raise
+    try:
+        await asyncio.to_thread(save, text)
+    except FileExistsError:
+        raise ConfigError(f"{file} exists. Name another file, or remove it first.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot write {file}: {error.strerror}.") from None
+    emit(str(file))
+    note("Run it in the workspace. Read it first: its code then runs with no sandbox.")
 
 
 async def _show_task(arc: "Arc", task_id: str, as_json: bool) -> None:
