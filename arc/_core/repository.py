@@ -6,7 +6,7 @@ and repeats it. What only shows, searches or summarises reads through `Repositor
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -328,9 +328,12 @@ class Repository:
                 owners |= {row.id: task.id for row in rows}
         return owners
 
-    async def episodes_of(self, task_id: str) -> list[Episode]:
-        """A task's episodes in dispatch order."""
-        return sorted(await self.episodes.where("task_id", task_id), key=lambda e: e.index)
+    async def episodes_of(self, task_id: str, known: Iterable[Episode] = ()) -> list[Episode]:
+        """A task's episodes in dispatch order. Those that are `known` are not parsed again."""
+        have = {episode.id: episode for episode in known}
+        rows = await self.store.find(self.scope, self.episodes.kind, ("task_id", task_id))
+        others = await self.episodes.read_all([row for row in rows if row.id not in have])
+        return sorted([*have.values(), *others], key=lambda episode: episode.index)
 
     async def episodes_or_digests(self, ids: Sequence[str]) -> list[Episode]:
         """The episodes that exist, in this order. A finished batch counts as one."""

@@ -104,7 +104,7 @@ class DirectRunner:
 
     async def _of_batch(self, batch: ThreadBatch, digest: Episode) -> EndEntry:
         runtime = self.running.runtime
-        episodes = await episodes_behind(batch, runtime.repository)
+        episodes = await episodes_behind(batch, runtime.repository, self.pool.episodes)
         rows = await asyncio.to_thread(rows_of, batch, episodes)
         is_delivered = any(artifact.path == batch.out for artifact in digest.artifacts)
         where = runtime.workspace.relative(results_file(batch, runtime.workspace))

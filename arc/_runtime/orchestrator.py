@@ -12,7 +12,6 @@ from arc._core.entries import EndEntry, UserEntry, WithdrawnEntry
 from arc._core.errors import Suspended
 from arc._core.models import notice_block, section, text_block
 from arc._core.records import unverified_in
-from arc._runtime.graph import run_graph
 from arc._runtime.instructions import Instructions, unless_held
 from arc._runtime.memory_tools import MemoryTools
 from arc._runtime.messages import builtin_prompt, sections
@@ -74,6 +73,8 @@ class Orchestrator:
 
     async def run(self) -> None:
         """Run the turn, from wherever it stands, until it ends."""
+        from arc._runtime.graph import run_graph
+
         running, session, clock = self._running, self._session, Clock(None)
         threads = ThreadTools(running, self._pool, session)
         builtin = [*threads.tools, *MemoryTools(running, threads).tools, *running.user_tools(clock)]

@@ -99,6 +99,12 @@ class ThreadPool:
         """What each `Thread` call started."""
         return [*(a for a in self.assignments.values() if not a.batch_id), *self.batches.values()]
 
+    @property
+    def episodes(self) -> list[Episode]:
+        """Those of the threads that have ended in this attempt, to spare reading them back."""
+        ended = (task for each, task in self._tasks.items() if each in self.ended and task.done())
+        return [task.result() for task in ended if not (task.cancelled() or task.exception())]
+
     def start(self, episode_id: str, siblings: _Siblings | None = None) -> asyncio.Task[Episode]:
         """Start or continue a thread or a batch, unless that is done already."""
         if episode_id not in self._tasks:
@@ -167,8 +173,7 @@ class ThreadPool:
                 if len(threads) % _AT_A_TIME == 0:
                     await asyncio.sleep(0)
             await _all(threads)
-            ended = (thread.result() for thread in threads)
-            episodes = await episodes_behind(batch, self._repository, ended)
+            episodes = await episodes_behind(batch, self._repository, self.episodes)
             own_tables = await self._own_versions(batch.out) if batch.out else set()
             batch.digest = await asyncio.to_thread(digest_of, batch, episodes, runtime, own_tables)
             self.add_batch(batch)

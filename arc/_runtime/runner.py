@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from arc._core.entries import EndEntry
 from arc._core.errors import ArcError, ModelError, Suspended
 from arc._core.events import Event
 from arc._core.leases import acquiring, holding, session_lease, task_lease
-from arc._core.records import Job, RunResult, Task, now
+from arc._core.records import Episode, Job, RunResult, Task, now
 from arc._core.repository import Repository, flow_log, session_log, thread_log
 from arc._core.store import ExpireLog, Lease
 from arc._core.text import derived_id
@@ -27,7 +28,6 @@ from arc._runtime.control import Control
 from arc._runtime.direct import DirectRunner
 from arc._runtime.executor import LocalExecutor, ThreadExecutor
 from arc._runtime.figures import answer_figures
-from arc._runtime.graph import detached
 from arc._runtime.inbox import Inbox, User
 from arc._runtime.ledger import UsageLedger
 from arc._runtime.orchestrator import Orchestrator
@@ -85,6 +85,7 @@ class TaskRunner:
     async def run(self, request: TaskRequest) -> RunResult:
         """Run a new task, continue an unfinished one, or return a finished one's result."""
         runtime, repository, output = self.runtime, self.runtime.repository, None
+        rows: list[Episode] = []
         async with contextlib.AsyncExitStack() as stack:
             if runtime.settings.max_concurrency >= _WIDE:
                 stack.enter_context(collecting_less_often())
@@ -105,10 +106,11 @@ class TaskRunner:
                 if task.attempt == 0:
                     await self._abandon_earlier_task()
                     await director.begin(request.prompt or "", request.history)
-                with detached():
+                with _outside_any_graph(task):
                     await self._run_and_save(director)
                 task, output = self._running.task, director.output
-        result = await result_of(repository, task)
+                rows = [episode for episode in self._pool.episodes if episode.is_row]
+        result = await result_of(repository, task, rows)
         result.output = _typed_output(
             result.output if output is None else output, request.output_type
         )
@@ -321,6 +323,15 @@ class TaskRunner:
             changes["warnings"] = list(dict.fromkeys(running.task.warnings + warnings))
         running.task = running.task.model_copy(update={**changes, "updated_at": now()})
         running.journal.stage(self.runtime.repository.tasks.put(running.task))
+
+
+def _outside_any_graph(task: Task) -> contextlib.AbstractContextManager[None]:
+    """A task with no graph of its own is spared loading LangGraph, unless its caller has."""
+    if task.mode and "langchain_core" not in sys.modules:
+        return contextlib.nullcontext()
+    from arc._runtime.graph import detached
+
+    return detached()
 
 
 def _local_slots(limit: int) -> ToolSlot:

@@ -1,13 +1,14 @@
 """A task's record: making or finding it for an attempt, and reading its result back."""
 
 import asyncio
+from collections.abc import Iterable
 
 from pydantic_core import to_jsonable_python
 
 from arc._core.errors import ArcError, ConfigError, NotFoundError, StoreError
 from arc._core.evidence import UNAPPLIED
 from arc._core.leases import is_held, task_lease
-from arc._core.records import RunResult, Task
+from arc._core.records import Episode, RunResult, Task
 from arc._core.repository import Repository
 from arc._core.settings import Settings
 from arc._core.text import derived_id, new_id
@@ -108,11 +109,11 @@ async def interrupted_result(
     return await result_of(repository, _stopped(task))
 
 
-async def result_of(repository: Repository, task: Task) -> RunResult:
+async def result_of(repository: Repository, task: Task, known: Iterable[Episode] = ()) -> RunResult:
     """The result of a task that is not running, from its stored records."""
     assert task.status != "running"
     repository = repository.lenient
-    episodes = await repository.episodes_of(task.id)
+    episodes = await repository.episodes_of(task.id, known)
     by_ending = sorted(episodes, key=lambda episode: episode.created_at)
     # Listed in dispatch order, whichever thread was quicker; each as it was last written.
     artifacts = {a.path: a for episode in (*episodes, *by_ending) for a in episode.artifacts}
