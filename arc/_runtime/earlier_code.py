@@ -1,7 +1,7 @@
 """Choosing the earlier code that a thread is offered, and telling models about it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -130,7 +130,7 @@ class EarlierCode:
     def _files(self, steps: Sequence[Step], episode: Episode | None = None) -> str:
         wrote = dict.fromkeys(path for step in steps for path in step.wrote)
         read = dict.fromkeys(path for step in steps for path in step.read if path not in wrote)
-        lists = {
+        lists: dict[str, Collection[str]] = {
             "read": read,
             "wrote": wrote,
             "changed only in its sandbox": episode.left_behind if episode else {},

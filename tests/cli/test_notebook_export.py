@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 
 from arc import Arc, tool
-from arc._core.records import Figure
+from arc._core.records import Figure, Step
 from arc.testing import call
 
 PROMPT = "Go ``` <script>alert(1)</script> ![x](http://example.com/x)\n````\n<b>"
@@ -119,13 +119,14 @@ def test_a_notebook_runs_from_the_top(cli, run, execute, workspace):
 def test_typed_figures_are_written_only_while_the_inputs_are_the_same(cli, run, execute, workspace):
     def mark(code):
         code.steps[-1].typed = [Figure(text="3", status="observed")]
+        code.steps.append(Step(call_id="i", tool="Install", input={"packages": ["pytest"]}, at=0))
 
     steps = [call("Bash", command="cat a.txt"), call("Write", path="r.md", content="3"), "ok"]
     result = run({"Go": [call("Thread", action="work"), "done"], "work": steps}, mark)
     cli("show", result.task_id, "--notebook", "work.ipynb")
     (workspace / "r.md").unlink()
 
-    execute()
+    assert f"pytest {pytest.__version__} is installed" in execute()[1]
     (workspace / "r.md").unlink()
     (workspace / "a.txt").write_text("5\n")
 

@@ -97,6 +97,17 @@ async def test_a_thread_gets_the_code_that_it_recalls_and_otherwise_none(make_ar
     assert "earlier_code" not in server.requests[-1].text
 
 
+async def test_the_folder_goes_at_a_pause_and_comes_back_in_the_same_place(make_arc, server):
+    first = await january(make_arc(), server)
+    server.script = {"Write": [passing_on], "Repeat": adapting("-01", "-02")}
+
+    paused = await make_arc(permissions="ask").run("Write the monthly sales report again")
+
+    assert paused.status == "paused"
+    assert not list(folders_home().glob(f"*/{first.id}.py"))
+    assert "202" in (await make_arc().resume(paused.task_id)).text
+
+
 async def test_a_recording_holds_the_scripts(make_arc, server, workspace, tmp_path):
     await january(make_arc(), server)
     server.script = {"Write": [passing_on], "Repeat": adapting("-01", "-02")}
