@@ -14,6 +14,7 @@ from typer.core import TyperGroup
 
 from arc._cli.commands import memory, records, run, serve, setup
 from arc._cli.commands.map import map_
+from arc._cli.commands.rerun import rerun
 from arc._cli.execution import handle_stop_signals
 from arc._cli.output import label
 
@@ -55,7 +56,7 @@ app = typer.Typer(
 # In the order that help lists them.
 app.command()(run.run)
 app.command("map")(map_)
-for command in (run.resume, run.chat, run.answer, records.undo, setup.trust):
+for command in (run.resume, run.chat, run.answer, rerun, records.undo, setup.trust):
     app.command()(command)
 for command in (records.tasks, records.show, records.view, records.export):
     app.command()(command)

@@ -193,7 +193,7 @@ class Step(BaseModel):
     wrote: dict[str, str] = {}  # likewise, and empty for a file that it deleted
     # The figures in `input` that the model had seen in some output, and so did not compute here.
     typed: list[Figure] = []
-    shown: dict[str, str] = {}  # like `read`: what the model itself read since the step before
+    shown: list[str] = []  # the files that the model itself had read since the step before
 
     @model_serializer(mode="wrap")
     def _without_empty_fields(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

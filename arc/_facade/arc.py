@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from langchain_core.runnables import Runnable
 
     from arc._flows.model import Flow
+    from arc._rerun.report import RerunReport as RerunReport
 
 
 class Arc:
@@ -230,6 +231,26 @@ class Arc:
         return await Undo(
             self._repository, components.undo_copies, components.writer, episode, dry_run
         ).run()
+
+    async def rerun(
+        self,
+        task_id: str,
+        write: bool = False,
+        inputs: Mapping[Any, str | PathLike[str]] | None = None,
+    ) -> "RerunReport":
+        """Run a task's code again in a sandbox, with no model, and compare its artifacts.
+
+        With `write`, refresh them, undoably. `inputs` has a new file for each old one's name.
+        """
+        paths = [*inputs, *inputs.values()] if isinstance(inputs, Mapping) else [inputs or ""]
+        if not isinstance(inputs, Mapping | None) or not all(
+            isinstance(path, str | PathLike) for path in paths
+        ):
+            raise ConfigError("inputs must be a dict of paths, as in {'jan.csv': 'feb.csv'}.")
+        task = await self.task(task_id)
+        if task.status in ("running", "paused"):
+            raise ArcError(f"The task {task_id} is {task.status}. It can be rerun once it ends.")
+        return await (await self._components.rerun_of(task)).run(write, inputs or {})
 
     async def export(self, scope: str | None = None, *, all_scopes: bool = False) -> dict[str, Any]:
         """All that a scope, or the store, holds, with secrets masked, ready for `json.dump`."""

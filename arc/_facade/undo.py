@@ -21,6 +21,7 @@ from arc._core.repository import Repository, flow_log, thread_log
 from arc._core.store import Store
 from arc._core.text import derived_id
 from arc._core.transcript import Transcript
+from arc._runtime.steps import is_rerun
 from arc._runtime.toolset import BUILTIN_FOR_THREADS
 from arc._tools.cancellation import uninterrupted
 from arc._tools.local.names import readable_size
@@ -106,15 +107,17 @@ class Undo:
                     "Wait for it or stop it, then try again."
                 )
             entries = await repository.entries(log)
-            if not entries or entries[0].type == "history":
+            changes = await asyncio.to_thread(self.copies.changes, repository.scope, episode.id)
+            # A rerun has no trace: its list of writes is all that there is.
+            is_kept = changes if is_rerun(episode.id) else entries and entries[0].type != "history"
+            if not is_kept:
                 raise ArcError(
                     f"Nothing was undone: the earlier files of {episode.id} are not kept. "
                     "Its trace has expired (trace_ttl), or it was made elsewhere."
                 )
-            return await uninterrupted(asyncio.to_thread(self._undo_all, entries))
+            return await uninterrupted(asyncio.to_thread(self._undo_all, entries, changes))
 
-    def _undo_all(self, entries: Sequence[Entry]) -> UndoReport:
-        changes = self.copies.changes(self.repository.scope, self.episode.id)
+    def _undo_all(self, entries: Sequence[Entry], changes: list[UndoEntry]) -> UndoReport:
         writes = Counter(
             (c.path, c.after.sha256 if c.after else "") for c in changes if not c.undone
         )

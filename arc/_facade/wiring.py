@@ -45,6 +45,7 @@ from arc.stores._open import open_index, open_store
 if TYPE_CHECKING:
     from arc._flows.model import Flow
     from arc._replay.cassette import Cassette
+    from arc._rerun.rerun import Rerun
     from arc._workers.worker import Worker
 
 _OF_A_SANDBOX = ("sandbox", "sandbox_network", "sandbox_memory_mb", "container_image")
@@ -116,10 +117,9 @@ class Components:
         self, request: TaskRequest, scope: str, control: Control, publish: Callable[[Event], None]
     ) -> RunResult:
         """Run one attempt at a task, under tracing and a recording if the settings ask for them."""
-        # The runner brings LangGraph, which commands that only read never need. It loads while
-        # the sandbox is being tried.
+        # Commands that only read never need the runner. It loads while the sandbox is being tried.
         loop = asyncio.get_running_loop()
-        importing = loop.run_in_executor(None, import_heavy, "arc._runtime.runner")
+        importing = loop.run_in_executor(None, _import_runner, request)
         if request.prompt and not self.settings.replay:
             importing.add_done_callback(lambda _: self.models.preload(request.model))
         runtime, tracer = (
@@ -158,6 +158,32 @@ class Components:
         available = opening.available(self.settings, self.models, self._skills, self.toolset)
         checked: Flow = await asyncio.to_thread(opening.checked_flow, flow, available)
         return checked
+
+    async def rerun_of(self, task: Task) -> "Rerun":
+        """A rerun keeps the task's sandbox, limits and restrictions, as a resume does."""
+        from arc._rerun.rerun import Rerun
+
+        store = self._workspace.store_folder
+        own = is_own(task, self.settings.workspace, store)
+        on_host = {"sandbox": "auto"} if task.settings.get("sandbox") == "none" else {}
+        kept = task.model_copy(update={"settings": task.settings | on_host})
+        try:
+            settings = await asyncio.to_thread(resumed_settings, self.settings, kept, store, own)
+        except ConfigError as error:
+            raise ConfigError(str(error).replace("Resume it", "Rerun it")) from None
+        parts = self._variant(task.scope, settings)
+        return Rerun(
+            task=task,
+            is_own=own,
+            settings=settings,
+            repository=self.repository(task.scope),
+            workspace=parts._workspace,
+            sandbox=parts.sandbox,
+            skills=self._skills,
+            masker=self.masker,
+            copies=self.undo_copies,
+            writer=self.writer,
+        )
 
     async def _runtime_for(self, scope: str, task_id: str) -> Runtime:
         """The runtime of a new task, or of a stored one with the settings that it keeps."""
@@ -259,6 +285,12 @@ class Components:
         except ConfigError:
             return False
         return True
+
+
+def _import_runner(request: TaskRequest) -> None:
+    import_heavy("arc._runtime.runner")
+    if not (request.direct or request.map):
+        import_heavy("arc._runtime.graph")
 
 
 async def _open_flow(runtime: Runtime, request: TaskRequest, task: Task) -> tuple[Task, Any]:

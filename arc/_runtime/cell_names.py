@@ -16,6 +16,8 @@ class Names:
     assigns: set[str] = field(default_factory=set)  # for certain, if it runs to its end
     sets: set[str] = field(default_factory=set)  # those, and any that it may assign or alter
     imports: set[str] = field(default_factory=set)
+    altered: set[str] = field(default_factory=set)
+    deferred: set[str] = field(default_factory=set)  # which its functions use when called
 
 
 def statements(code: str) -> list[ast.stmt]:
@@ -33,6 +35,8 @@ def names_in(code: str) -> Names:
         whole.assigns |= each.assigns
         whole.sets |= each.sets
         whole.imports |= each.imports
+        whole.altered |= each.altered
+        whole.deferred |= each.deferred
     return whole
 
 
@@ -51,9 +55,18 @@ def names_of(statement: ast.stmt) -> Names:
             names.imports.add((node.asname or node.name).partition(".")[0])
         elif isinstance(node, _SCOPES):
             names.sets.add(node.name)
-        names.sets |= set(_altered(node))
+        names.altered |= set(_altered(node))
+    names.sets |= names.altered
+    _bind(statement, names)
+    return names
+
+
+def _bind(statement: ast.stmt, names: Names) -> None:
+    """Note what this kind of statement is certain to assign."""
     if isinstance(statement, _SCOPES):
+        nodes = ast.walk(statement)
         shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+        names.deferred = set(names.uses)
         names.assigns, names.sets = {statement.name}, {statement.name} | shared
     elif isinstance(statement, ast.Assign):
         names.assigns = {name for each in statement.targets for name in _names(each)}
@@ -65,7 +78,6 @@ def names_of(statement: ast.stmt) -> Names:
     elif isinstance(statement, ast.For):
         names.uses -= set(_names(statement.target)) - set(_root(statement.iter))
     names.sets |= names.imports
-    return names
 
 
 def _altered(node: ast.AST) -> Iterator[str]:

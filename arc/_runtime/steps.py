@@ -1,7 +1,7 @@
 """The steps of a thread that are kept with its episode, so that they can be run again."""
 
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from arc._core.evidence import Evidence
@@ -12,11 +12,14 @@ from arc._runtime.cell_names import ANY, names_in
 from arc._runtime.toolset import BUILTIN_FOR_THREADS
 from arc._tools.secrets import Masker
 
+RERUN = "rerun"  # starts the id of the episode that stands for a rerun's writes
 _WITHOUT_EFFECT = ("Read", "Grep", "Glob", "ReadSandbox", "AskUser", "TellUser")
 _TEMPORARY_FILE = re.compile(r"(?:/tmp|~|\$HOME|\$TMPDIR)/[\w.-]+")
+_FILE_NAME = re.compile(r"""([\w-]+\.\w+)["'\s]""")
 _SAVES = re.compile(
     r"\.(?:to_(?:csv|excel|json|parquet|pickle|sql|feather)|save\w*|write\w*|dump|mkdir|makedirs"
-    r"|chdir|copy(?:file|tree|2)|move|system|extractall)\(|subprocess"
+    r"|chdir|copy(?:file|tree|2)|move|system|extractall)\(|subprocess|sqlite3"
+    r"""|open\(.*["'][wax]b?["']"""
 )
 
 Placed = tuple[Episode | None, Step]  # a flow's tool stage has no episode
@@ -30,11 +33,14 @@ def steps_of(
     masker: Masker | None,
 ) -> list[Step]:
     """`builtin` names Arc's own tools, and `typed` has each call's figures by its id."""
-    steps = []
+    steps, shown = [], list[str]()
     for call, result in calls:
         is_own, seen = call["name"] in builtin, result.evidence or Evidence()
         if result.invalid or (is_own and call["name"] in _WITHOUT_EFFECT):
+            shown += seen.read
             continue
+        # A file that was written again as it was is among the artifacts only.
+        saved = {path: each.sha256 for path, each in seen.artifacts.items() if path == each.path}
         given = call["input"] if is_own else {}
         steps.append(
             Step(
@@ -45,10 +51,12 @@ def steps_of(
                 failed=result.is_error,
                 scratch=seen.has_state and call["name"] != "Python",
                 read={path: seen.opened.get(path, seen.hashes.get(path, "")) for path in seen.read},
-                wrote={path: seen.hashes.get(path, "") for path in seen.modified},
+                wrote=saved | {path: seen.hashes.get(path, "") for path in seen.modified},
                 typed=typed.get(call["id"], []),
+                shown=list(dict.fromkeys(shown)),
             )
         )
+        shown = []
     return steps
 
 
@@ -81,10 +89,18 @@ def worth_repeating(steps: Sequence[S]) -> list[S]:
         episode, step = (None, each) if isinstance(each, Step) else each
         thread = episode.id if episode else "" if isinstance(each, Step) else step.call_id
         following = later.setdefault(thread, [])
-        if not step.failed or step.wrote or _leaves_something(step, following[::-1]):
+        if not step.failed or step.wrote or _leaves_something(step, reversed(following)):
             kept.append(each)
             following.append(step)
     return kept[::-1]
+
+
+def is_rerun(episode_id: str) -> bool:
+    return episode_id.startswith(f"{RERUN}_")
+
+
+def has_effect(tool: str) -> bool:
+    return tool not in _WITHOUT_EFFECT
 
 
 def code_of(step: Step) -> str:
@@ -92,20 +108,29 @@ def code_of(step: Step) -> str:
     return str(step.input.get("code") or step.input.get("command") or "")
 
 
-def _leaves_something(failed: Step, later: Sequence[Step]) -> bool:
-    """Whether it may have left a scratch file, or a variable that a later cell uses."""
-    code = code_of(failed)
+def may_leave_files(step: Step, later: Step) -> bool:
+    """Whether it may have left a file in its sandbox for a later step of its thread.
+
+    Only a command's files in the project folder are observed. The rest goes by the code.
+    """
+    code = code_of(step)
     temporary = set(_TEMPORARY_FILE.findall(code))
-    if failed.scratch or any(temporary & set(_TEMPORARY_FILE.findall(code_of(s))) for s in later):
-        return bool(later)
-    if failed.tool != "Python" or not later:
-        return False
-    left = names_in(code).sets
-    saves = any(_SAVES.search(line) and "outputs" not in line for line in code.splitlines())
-    if left and (saves or ANY in left):
+    if step.scratch or (temporary and temporary & set(_TEMPORARY_FILE.findall(code_of(later)))):
         return True
-    for names in (names_in(code_of(step)) for step in later if step.tool == "Python"):
-        if left & names.uses:
+    saving = (line for line in code.splitlines() if step.tool == "Python" and _SAVES.search(line))
+    if step.wrote:  # which explains the saving, unless the later step names another of its files
+        shared = set(_FILE_NAME.findall(code)) & set(_FILE_NAME.findall(code_of(later)))
+        known = {path.rpartition("/")[2] for path in (*step.read, *step.wrote)}
+        return any(saving) and (not code_of(later) or bool(shared - known))
+    return any("outputs" not in line for line in saving)
+
+
+def _leaves_something(failed: Step, later: Iterable[Step]) -> bool:
+    """Whether it may have left a scratch file, or a variable that a later cell uses."""
+    left = names_in(code_of(failed)).sets if failed.tool == "Python" else set()
+    for step in later:
+        names = names_in(code_of(step) if left and step.tool == "Python" else "")
+        if may_leave_files(failed, step) or left & names.uses or ANY in left:
             return True
         left -= names.assigns
     return False
