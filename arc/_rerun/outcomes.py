@@ -82,7 +82,8 @@ class Outcomes:
         versions, as_made = self.versions, self._as_made[name]
         found, made = versions.found.get(name), versions.made(name)
         if found and self._matches(name, found.sha256):
-            return "same", "" if as_made else "as the file on disk, which is not the task's version"
+            which = "as last refreshed" if versions.is_ours(name) else "as the changed file on disk"
+            return "same", "" if as_made else which
         if found and found.sha256 != made and found.sha256 in versions.refreshed(name):
             return "different", "it is as the task made it, not as refreshed" if as_made else ""
         state = "" if found and found.sha256 == made else EDITED if found else "it is not on disk"

@@ -40,7 +40,8 @@ def typed_words(step: Step, scripts: Mapping[str, str]) -> list[str]:
 
 def _is_worth_a_look(line: str) -> bool:
     return bool(
-        _DATE.search(line) or (_SENTENCE.search(line) and not _LOOKS_LIKE_CODE.search(line))
+        _DATE.search(line)
+        or (_SENTENCE.search(line.replace(" … ", " ")) and not _LOOKS_LIKE_CODE.search(line))
     )
 
 
