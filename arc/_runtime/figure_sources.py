@@ -21,6 +21,7 @@ from arc._runtime.runtime import Runtime
 from arc._sources.figures import FigureTracer, could_be_copied
 from arc._sources.figures_search import SourceText
 from arc._sources.figures_shown import (
+    NOTE,
     RUNS_CODE,
     WRITES_TEXT,
     TypedCall,
@@ -72,10 +73,12 @@ class ThreadFigures:
         self._reports = reports
         self._by_file: dict[str, list[WrittenFigure]] = {}  # the report's are under ""
         self._by_call: dict[str, list[WrittenFigure]] = {}
+        request = given_text(running.task.prompt, _REQUEST)
+        self._given = [request, *given_in(turn, running.runtime.toolset.builtin_names)]
 
     async def trace(self) -> tuple[list[Figure], dict[str, list[Figure]]]:
         running, assignment = self._running, self._assignment
-        tracer, has_read_new = await asyncio.to_thread(self._read_figures)
+        tracer, changed_at = await asyncio.to_thread(self._read_figures)
         if not tracer.figures:
             return [], {}
         dispatched = assignment.created_at.timestamp()
@@ -83,8 +86,8 @@ class ThreadFigures:
             assignment.context_episode_ids
         )
         earlier = context
-        if has_read_new:
-            earlier = (await _session(running, max(dispatched, has_read_new))).episodes + context
+        if changed_at:
+            earlier = (await _session(running, max(dispatched, changed_at))).episodes + context
         writers = await _writers(self._runtime, self._episode, earlier)
         told = await asyncio.to_thread(self._search, tracer, context, writers)
         if told.pending:
@@ -92,7 +95,7 @@ class ThreadFigures:
         return await asyncio.to_thread(self._results, tracer)
 
     def _read_figures(self) -> tuple[FigureTracer, float]:
-        """And when this task last changed a file that the thread only read, if it did."""
+        """And the result of `_last_change`."""
         runtime, episode = self._runtime, self._episode
         self._by_file[""] = self._first_figures(episode.summary, "the report")
         for artifact in self._reports[:_MOST_REPORTS]:
@@ -108,14 +111,19 @@ class ThreadFigures:
                         figure.at = min(result.at for _, result in calls)
         copied = [figure for each in self._by_call.values() for figure in each]
         stated = [figure for each in self._by_file.values() for figure in each]
-        changed = 0.0
-        for path in episode.files_read if stated or copied else ():
+        return FigureTracer(stated + copied, set(copied)), self._last_change()
+
+    def _last_change(self) -> float:
+        """When a file that it read was last changed, if another thread may have done that. Or 0."""
+        runtime, times = self._runtime, [0.0]
+        for path in self._episode.files_read:
             with suppress(OSError):
                 at = (runtime.workspace.root / path).stat().st_mtime
-                if at > self._running.task.created_at.timestamp() or _is_output(runtime, path):
-                    is_own = path in episode.files_modified
-                    changed = max(changed, 1.0 if is_own else min(at, time.time()))
-        return FigureTracer(stated + copied, set(copied)), changed
+                if path in self._episode.files_modified:  # so the time is that of its own change
+                    times.append(self._assignment.created_at.timestamp())
+                elif at > self._running.task.created_at.timestamp() or _is_output(runtime, path):
+                    times.append(min(at, time.time()))
+        return max(times)
 
     def _figures_of(self, artifact: Artifact) -> list[WrittenFigure]:
         from arc._sources.figures_delivered import report_text
@@ -147,9 +155,7 @@ class ThreadFigures:
         runtime, turn = self._runtime, self._turn
         typed, outputs = _outputs(runtime, turn, self._episode, writers)
         self._credit_code(tracer, typed)
-        request = given_text(self._running.task.prompt, _REQUEST)
-        given = [request, *given_in(turn, runtime.toolset.builtin_names)]
-        by_user = [each for each in given if "recalled" not in each.origin.place]
+        by_user = _by_user(self._given)
         tracer.search_given(by_user, only_code=True)
         tracer.search_outputs(outputs)
         handed_on = [figure for code in writers for step in code.steps for figure in step.typed]
@@ -157,12 +163,7 @@ class ThreadFigures:
         told = [self._assignment.action, *(text for _, text in self._assignment.sections)]
         told += [each.report or each.summary for each in context]
         tracer.search_given(by_user)
-        rest = tracer.keep_only_those_in("\n".join(told))
-        # A note may repeat what an earlier turn observed, and the action says which was meant.
-        others = [each for each in tracer.figures if each not in set(rest.figures)]
-        FigureTracer(others, tracer.copied, tracer.sources).search_given(given)
-        self._given = given
-        return rest
+        return tracer.of_those_in("\n".join(told))
 
     def _credit_code(self, tracer: FigureTracer, typed: TypedNumbers) -> None:
         """What code wrote in a file, and nobody typed, came from the call that ran the code."""
@@ -210,7 +211,7 @@ async def _search_session(
     """This task's episodes and outputs come first, then earlier turns', then what was given."""
     own = [each for each in session.episodes if each.task_id == running.task.id]
     earlier = [each for each in session.episodes if each.task_id != running.task.id]
-    by_user = [each for each in session.given if "recalled" not in each.origin.place]
+    by_user = _by_user(session.given)
     await asyncio.to_thread(tracer.search_given, by_user, only_code=True)
     for episodes, outputs in ((own, session.outputs), (earlier, [])):
         traced = [f for episode in episodes for f in episode.figures if f.status != "given"]
@@ -229,10 +230,15 @@ async def _search_session(
         await asyncio.to_thread(tracer.search_traced, given)
 
 
+def _by_user(given: list[SourceText]) -> list[SourceText]:
+    """Notes come last of all, since one may repeat what an earlier turn has observed."""
+    return [each for each in given if each.origin.place != NOTE]
+
+
 def _may_have_seen(episode: Episode, texts: set[str]) -> bool:
     """Whether its outputs are worth reading: it has some, and has not searched them for these."""
     has_outputs = (episode.tool_calls or episode.files_read) and not episode.is_row
-    return bool(has_outputs and texts - {figure.text for figure in episode.figures})
+    return bool(has_outputs and texts - {each.text for each in episode.figures if not each.file})
 
 
 async def _thread_outputs(

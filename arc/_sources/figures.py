@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from arc._core.records import Figure
 from arc._sources.figures_search import FigureIndex, FigureMatch, SourceText, find_figures
 from arc._sources.figures_written import LONG, WrittenFigure, is_date_or_id
-from arc._sources.numbers import numbers_in
+from arc._sources.numbers import NumberInText, numbers_in
 
 CHANCE = "May be chance, among so many numbers: "
+_GIVEN_UP = "Among so many numbers, any match would be chance."
 _SHORT_OUTPUT_CHARS = 60
 
 
@@ -27,7 +28,9 @@ class FigureTracer:
 
     def search_outputs(self, outputs: Iterable[SourceText]) -> None:
         for figure, match in find_figures(self.pending, outputs).items():
-            if figure in self.copied:
+            if match is None:
+                self._doubtful.setdefault(figure, _GIVEN_UP)
+            elif figure in self.copied:
                 if _is_copy(figure, match):
                     self.sources[figure] = match.cited()
             elif match.is_chance:
@@ -39,7 +42,8 @@ class FigureTracer:
         """With `only_code`, it settles the numbers that code has from the user, and no others."""
         figures = [each for each in self.pending if not only_code or each in self.copied]
         for figure, match in find_figures(figures, texts).items():
-            if match.is_exact or (figure.digits > 1 and not only_code and not match.is_chance):
+            may_round = figure.digits > 1 and not only_code
+            if match and (match.is_exact or (may_round and not match.is_chance)):
                 self.sources[figure] = match.cited()
 
     def search_traced(self, traced: Iterable[Figure]) -> None:
@@ -48,11 +52,8 @@ class FigureTracer:
         for earlier in sorted(traced, key=lambda each: each.status != "observed"):
             for number in numbers_in(earlier.text):
                 for figure in index.matching(number):
-                    is_rounded = not figure.equals(number)
-                    if figure.digits < LONG and (
-                        earlier.file or (is_rounded and figure.digits < 2)
-                    ):
-                        continue  # too likely a coincidence
+                    if not _repeats(figure, earlier, number):
+                        continue
                     if figure in self.copied and not _may_copy(figure, earlier):
                         continue
                     if earlier.status != "unverified":
@@ -60,7 +61,7 @@ class FigureTracer:
                     elif earlier.excerpt:
                         self._doubtful.setdefault(figure, earlier.excerpt)
 
-    def keep_only_those_in(self, text: str) -> "FigureTracer":
+    def of_those_in(self, text: str) -> "FigureTracer":
         """A tracer for the pending figures that a text holds. It shares this one's findings."""
         told = find_figures(self.pending, [SourceText.of(Figure(text="", status="given"), text)])
         return FigureTracer(list(told), self.copied, self.sources, self._doubtful)
@@ -77,6 +78,17 @@ def could_be_copied(figure: WrittenFigure) -> bool:
         return False
     is_counter = figure.role == "value" and figure.text in ("0", "1")
     return not (is_counter or is_date_or_id(figure))
+
+
+def _repeats(figure: WrittenFigure, earlier: Figure, number: NumberInText) -> bool:
+    """The earlier figure may itself be rounded, so it cannot vouch for further digits."""
+    step = number.precision / (100 if number.is_percent else 1)
+    is_finer = all(
+        each.precision / (100 if each.is_percent else 1) < step for each in figure.readings
+    )
+    if is_finer or (earlier.file and figure.digits < LONG):
+        return False
+    return figure.equals(number) or (figure.digits > 1 and earlier.status != "unverified")
 
 
 def _is_copy(figure: WrittenFigure, match: FigureMatch) -> bool:

@@ -9,7 +9,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from itertools import groupby
@@ -25,10 +25,11 @@ _READ_WHOLE_CHARS = 8_000
 _SEARCHED_FOR_ALL_CHARS = 150_000  # past these, a figure that would be chance is not looked for
 _SAMPLE_CHARS, _SAMPLE_PARTS = 12_000, 30
 _FEW_NUMBERS = 60  # among so few, a match always counts
-_MOST_CHANCE, _MOST_CHANCE_IF_LONG = 0.2, 0.05
+_MOST_CHANCE = (0.2, 0.2, 0.1, 0.05)  # by significant digits, from one to four or more
 _TRIES = 100  # for the same digits, which every date of a log may hold
 _RARE = 3  # a word that an output has so seldom is a label
 _MARGIN = 24
+_RUN_CHARS = 400
 _SHAPE = bytes(c if chr(c) in "0123456789.e" else 101 if c == 69 else 32 for c in range(256))
 _SPACED_GROUP = re.compile(r"(?<=\d) (?=\d{3})")
 
@@ -104,22 +105,32 @@ class FigureMatch:
 
 def find_figures(
     figures: Sequence[WrittenFigure], sources: Iterable[SourceText]
-) -> dict[WrittenFigure, FigureMatch]:
-    """The best match of each figure that has one, in the shortest outputs that hold it."""
-    found: dict[WrittenFigure, FigureMatch] = {}
+) -> dict[WrittenFigure, FigureMatch | None]:
+    """The best match of each figure that has one, in the shortest outputs that hold it.
+
+    None says that the search was given up, since any match would have been chance.
+    """
+    found: dict[WrittenFigure, FigureMatch | None] = {}
     pending, pool = list(figures), list[SourceText]()
     for _, group in groupby(sorted(sources, key=_size_class), key=_size_class):
         if not pending:
             break
-        stage = list(group)
-        searched = sum(len(each.raw) for each in pool)
+        stage, searched = list(group), sum(len(each.raw) for each in pool)
         pool += stage
         density = _Density(list(pool))
-        for figure, match in _best_matches(pending, stage, searched, density).items():
-            match.is_chance = not match.is_labelled and density.explains(figure)
-            if figure not in found or not match.is_chance:
+        best = _best_matches(pending, stage, searched, _SEARCHED_FOR_ALL_CHARS)
+        if sum(len(each.raw) for each in pool) > _SEARCHED_FOR_ALL_CHARS:
+            dense = {each for each in pending if density.explains(each, is_exact=False)}
+            rare = [each for each in pending if each not in dense and each not in best]
+            best |= _best_matches(rare, stage, _SEARCHED_FOR_ALL_CHARS, math.inf)
+            found = dict.fromkeys(dense) | found
+        for figure, match in best.items():
+            match.is_chance = not match.is_labelled and (
+                density.explains(figure, match.is_exact) or density.is_in_a_run(figure, match)
+            )
+            if not (found.get(figure) and match.is_chance):
                 found[figure] = match
-        pending = [each for each in pending if each not in found or found[each].is_chance]
+        pending = [f for f in pending if (kept := found.get(f)) is None or kept.is_chance]
     return found
 
 
@@ -128,15 +139,16 @@ def _size_class(source: SourceText) -> int:
 
 
 def _best_matches(
-    figures: list[WrittenFigure], stage: list[SourceText], searched: int, density: "_Density"
+    figures: list[WrittenFigure], stage: list[SourceText], searched: int, most: float
 ) -> dict[WrittenFigure, FigureMatch]:
+    """Search on until `most` characters have been, of which `searched` are done."""
     best: dict[WrittenFigure, FigureMatch] = {}
-    search, is_narrowed = _Search(figures), False
+    search = _Search(figures)
     for source in stage:
-        if searched > _SEARCHED_FOR_ALL_CHARS and not is_narrowed:
-            search, is_narrowed = _Search([f for f in figures if not density.explains(f)]), True
-        searched += len(source.raw)
-        for file, number in search.numbers(source, whole=searched <= _READ_WHOLE_CHARS):
+        room, searched = most - searched, searched + len(source.raw)
+        if room <= 0 or not figures:
+            break
+        for file, number in search.numbers(source, room, searched <= _READ_WHOLE_CHARS):
             for figure in search.index.matching(number):
                 if source.at >= figure.at or source.is_echo(number):
                     continue
@@ -165,12 +177,16 @@ class _Search:
         self._figures = figures
         self._tries = Counter[bytes]()
 
-    def numbers(self, source: SourceText, whole: bool) -> Iterator[tuple[ShownFile, NumberInText]]:
+    def numbers(
+        self, source: SourceText, room: float, whole: bool
+    ) -> Iterator[tuple[ShownFile, NumberInText]]:
+        """Those of the first `room` characters. With `whole`, every one."""
+        end = int(min(room, 2 * len(source.raw)))
         if whole:
             yield from ((file, each) for file in source.files for each in _numbers(file.text))
-        elif self._figures and self._pattern.search(_shape(source.raw)):
+        elif self._pattern.search(_shape(source.raw[:end])):
             for file in source.files:
-                for hit in self._pattern.finditer(_shape(file.text)):
+                for hit in self._pattern.finditer(_shape(file.text[:end])):
                     self._tries[hit[0]] += 1
                     if self._tries[hit[0]] <= _TRIES:
                         yield from ((file, each) for each in _numbers_at(file.text, hit.start()))
@@ -195,9 +211,8 @@ def _spellings(value: Decimal, step: Decimal) -> Iterator[list[str]]:
     """Patterns for the shapes of all that rounds to a value, as a list of atoms each."""
     units, power = int(value / step), step.adjusted()
     shifts = [0, *([2] if value < 1 else [])]  # the source may be a percentage, or in millions
-    shifts += [
-        -n for n in (3, 6, 9) if value >= 10**n and value % 10 ** (n - 2) == 0 and power < 20
-    ]
+    shifts += [-n for n in (3, 6, 9) if value >= 10**n and int(value) % 10 ** (n - 2) == 0]
+    shifts *= abs(power) < 30  # otherwise it is only ever written with an exponent
     for digits, last in ((str(units), power), (f"{units - 1}h", power - 1))[: 1 + bool(units)]:
         digits = digits.lstrip("0") or "0"
         for shift in shifts:
@@ -260,16 +275,21 @@ class _Density:
     """How thickly the numbers of some outputs lie."""
 
     sources: list[SourceText]
-    _known: dict[WrittenFigure, bool] = field(default_factory=dict)
 
-    def explains(self, figure: WrittenFigure) -> bool:
-        """Whether a wrong figure of about this size and precision could well match too."""
-        if figure not in self._known:
-            most = _MOST_CHANCE_IF_LONG if figure.digits >= LONG else _MOST_CHANCE
-            self._known[figure] = self._chance(figure) > most
-        return self._known[figure]
+    def explains(self, figure: WrittenFigure, is_exact: bool) -> bool:
+        """Whether a wrong figure of about this size and precision could well match as closely."""
+        return self._chance(figure, is_exact) > _MOST_CHANCE[min(figure.digits, LONG) - 1]
 
-    def _chance(self, figure: WrittenFigure) -> float:
+    def is_in_a_run(self, figure: WrittenFigure, match: FigureMatch) -> bool:
+        """Whether it stands among its neighbours, like a row's number. A sample may miss that."""
+        if self._sample.scale == 1:
+            return False
+        start, step = match.number.start, max(each.step for each in figure.targets)
+        around = _numbers(match.file.text[max(start - _RUN_CHARS, 0) : start + _RUN_CHARS])
+        offsets = {round((each.value - match.number.value) / step) for each in around}
+        return offsets >= {-2, -1, 1, 2}
+
+    def _chance(self, figure: WrittenFigure, is_exact: bool) -> float:
         sizes, scale = self._sample
         if len(sizes) * scale <= _FEW_NUMBERS:
             return 0.0
@@ -279,7 +299,9 @@ class _Density:
             reach = max(10 * step, value / 5)
             low, high = max(value - reach, 0), value + reach
             near = sizes[bisect_left(sizes, low) : bisect_right(sizes, high)]
-            taken = {round(s / step) for s in near if not target.is_exact or s.is_integer()}
+            units = [size / step for size in near]
+            off = 1e-6 if is_exact or target.is_exact else 1
+            taken = {round(each) for each in units if abs(each - round(each)) < off}
             chance += len(taken - {round(value / step)}) * scale * step / (high - low)
         return chance
 
@@ -292,4 +314,4 @@ class _Density:
             text = "\n".join(text[at : at + _SAMPLE_CHARS // _SAMPLE_PARTS] for at in starts)
         apart = _SPACED_GROUP.sub(";", "\n".join(map(cells_apart, text.split("\n"))))
         sizes = sorted(float(abs(each.value)) for each in numbers_in(apart))
-        return _Sample(sizes, total / max(len(text), 1))
+        return _Sample(sizes, max(total / max(len(text), 1), 1))

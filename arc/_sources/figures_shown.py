@@ -16,11 +16,12 @@ from arc._sources.numbers import NumberInText
 from arc._sources.shown import shown_files
 from arc._tools.local.workspace import Workspace
 
+NOTE = "a recalled note"
 RUNS_CODE = ("Bash", "Python")
 WRITES_TEXT = ("Write", "Edit", "WriteSandbox")
 _SHOWS_DATA = (*RUNS_CODE, "Read", "Grep", "ReadSandbox", "WebFetch", "WebSearch")
-_GIVES = {"AskUser": "the user's answer", "Recall": "a recalled note"}
-_GIVEN_SECTIONS = {"<recalled_notes>": "a recalled note", "<instruction_files>": "instructions"}
+_GIVES = {"AskUser": "the user's answer", "Recall": NOTE}
+_GIVEN_SECTIONS = {"<recalled_notes>": NOTE, "<instruction_files>": "instructions"}
 _EXIT = re.compile(r"^\[(?:exit code -?\d+|The command timed out .*)\]$", re.MULTILINE)
 _FOOTNOTE = re.compile(r"\[(?![-\d'\"({\[])[^\n]*[A-Za-z] [A-Za-z\d(][^\n]*\]")
 _CUT = re.compile(r"\[Cut here: .*\]")

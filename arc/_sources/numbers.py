@@ -167,6 +167,8 @@ def _readings(digits: str) -> list[tuple[Decimal, str | None]]:
         other = "," if mark == "." else "."
         return [(Decimal(whole + rest), other), (Decimal(f"{whole}.{rest}"), mark)]
     digits, _, power = digits.replace(" ", "").replace("'", "").lower().partition("e")
+    if power and digits[1:2] == "," and "." not in digits:  # 6,846e-01 has no thousands
+        digits = digits.replace(",", ".", 1)
     for text in (digits, digits.translate({44: 46, 46: 44})):
         whole, point, fraction = text.partition(".")
         if fraction.isdecimal() == bool(point) and ("," not in whole or _GROUPED.fullmatch(whole)):

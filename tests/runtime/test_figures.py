@@ -8,6 +8,16 @@ from arc.testing import Reply, call
 SALES = "region,amount\nNorth,1200.25\nSouth,3511.25\n"
 SUM = "awk -F, 'NR>1 {s+=$2} END {print \"total\", s}' sales.csv"
 
+FLOW = """
+[stages.read]
+tool = "Read"
+arguments = { path = "sales.csv" }
+next = "report"
+
+[stages.report]
+thread = "Compare with the goal of 2750: {read.text}"
+"""
+
 
 def bash(command):
     return call("Bash", command=command)
@@ -165,5 +175,31 @@ async def test_forgetting_reaches_figures(make_arc, workspace):
     result = await arc.run("Go")
     assert "Zelinka" in result.figures[0].excerpt
     for text in ("Zelinka", "4711.50"):
-        await arc.memory.forget(text)
+        await arc.memory.forget(text=text)
         assert text not in (await arc.result(result.task_id)).model_dump_json()
+
+
+async def test_a_recalled_figure_is_merely_given(make_arc, server):
+    arc = make_arc(playing("Done.", a=["count the pallets", "There are 8,123 pallets."]))
+    await arc.run("Count the pallets")
+    await arc.memory.consolidate()
+    server.script = lambda _: Reply("There are 8,123 pallets.")
+    [figure] = (await arc.run("How many pallets are there?")).figures
+    assert (figure.status, figure.place) == ("given", "a recalled note")
+
+
+async def test_figures_are_traced_after_a_resume(make_arc):
+    script = playing("4,711.50", a=["", bash(SUM), "Done."])
+    paused = await make_arc(script, max_turns=1).run("Go")
+    assert (paused.status, paused.figures) == ("paused", [])
+    [figure] = (await make_arc(script, max_turns=5).resume(paused.task_id)).figures
+    assert (figure.status, figure.episode_id) == ("observed", paused.episodes[0].id)
+
+
+async def test_a_flow_hands_on_what_its_tool_stage_observed(make_arc, workspace):
+    (workspace / "flow.toml").write_text(FLOW)
+    arc = make_arc(lambda _: Reply("South had 3,511.25, over 2,750 and under 8,123."))
+    result = await arc.run("Go", flow=workspace / "flow.toml")
+    expected = {"3,511.25": "observed", "2,750": "given", "8,123": "unverified"}
+    assert statuses(result.figures) == statuses(result.episodes[0].figures) == expected
+    assert result.figures[0].path == "sales.csv"
