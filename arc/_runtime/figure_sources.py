@@ -212,8 +212,9 @@ async def _search_session(
     own = [each for each in session.episodes if each.task_id == running.task.id]
     earlier = [each for each in session.episodes if each.task_id != running.task.id]
     by_user = _by_user(session.given)
-    await asyncio.to_thread(tracer.search_given, by_user, only_code=True)
-    for episodes, outputs in ((own, session.outputs), (earlier, [])):
+    if tracer.copied:
+        await asyncio.to_thread(tracer.search_given, by_user, only_code=True)
+    for episodes, outputs, given in ((own, session.outputs, by_user[:1]), (earlier, [], [])):
         traced = [f for episode in episodes for f in episode.figures if f.status != "given"]
         if traced and tracer.pending:
             await asyncio.to_thread(tracer.search_traced, traced)
@@ -221,13 +222,15 @@ async def _search_session(
             unread = [each for each in episodes if _may_have_seen(each, wanted)][:_MOST_TRACES]
             loads = (_thread_outputs(running.runtime, each, session) for each in unread)
             shown = [output for each in await asyncio.gather(*loads) for output in each]
-            await asyncio.to_thread(tracer.search_outputs, [*outputs, *shown])
-        if tracer.pending:
-            await asyncio.to_thread(tracer.search_given, by_user[:1])
+            if outputs or shown:
+                await asyncio.to_thread(tracer.search_outputs, [*outputs, *shown])
+        if given and tracer.pending:  # this task's request
+            await asyncio.to_thread(tracer.search_given, given)
     if tracer.pending:
         await asyncio.to_thread(tracer.search_given, session.given)
-        given = [f for episode in session.episodes for f in episode.figures if f.status == "given"]
-        await asyncio.to_thread(tracer.search_traced, given)
+        told = [f for episode in session.episodes for f in episode.figures if f.status == "given"]
+        if told:
+            await asyncio.to_thread(tracer.search_traced, told)
 
 
 def _by_user(given: list[SourceText]) -> list[SourceText]:

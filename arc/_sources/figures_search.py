@@ -31,6 +31,7 @@ _RARE = 3  # a word that an output has so seldom is a label
 _MARGIN = 24
 _RUN_CHARS = 400
 _SHAPE = bytes(c if chr(c) in "0123456789.e" else 101 if c == 69 else 32 for c in range(256))
+_DIGIT = re.compile(r"\d")
 _SPACED_GROUP = re.compile(r"(?<=\d) (?=\d{3})")
 
 
@@ -112,7 +113,8 @@ def find_figures(
     """
     found: dict[WrittenFigure, FigureMatch | None] = {}
     pending, pool = list(figures), list[SourceText]()
-    for _, group in groupby(sorted(sources, key=_size_class), key=_size_class):
+    with_digits = (each for each in sources if _DIGIT.search(each.raw)) if pending else ()
+    for _, group in groupby(sorted(with_digits, key=_size_class), key=_size_class):
         if not pending:
             break
         stage, searched = list(group), sum(len(each.raw) for each in pool)
