@@ -85,15 +85,15 @@ class PartialEntry(BaseEntry):
 class CallEntry(BaseEntry):
     """A flow or Arc itself calls a tool, with no model involved.
 
-    Arc does so before a thread's first message: to give it a file, to preview a table for it, or
-    to check that an earlier result still holds.
+    Arc does so before a thread's first message: to give it a file, to preview a table for it, to
+    check that an earlier result still holds, or to run an earlier episode's code.
     """
 
     type: Literal["call"] = "call"
     id: str
     name: str
     input: dict[str, Any]
-    purpose: Literal["stage", "file", "preview", "check"] = "stage"
+    purpose: Literal["stage", "file", "preview", "check", "code"] = "stage"
 
 
 class ToolChangeEntry(BaseEntry):

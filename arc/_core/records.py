@@ -326,6 +326,7 @@ class Assignment(Record):
     files: list[str] = []  # shown in its first message
     sections: list[tuple[str, str]] = []  # a tag and its text, for the first message
     output_schema: dict[str, Any] | None = None
+    rerun: bool = False  # its context episodes' code is run before its first request
     final: bool = False  # its report is the task's answer
     is_row: bool = False  # an item of a typed batch: it sees only what its reuse key covers
     table_row: str | None = None  # the item, if that is a row of a file and so a source of values

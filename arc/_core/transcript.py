@@ -37,6 +37,10 @@ REFUSED = "The model refused to go on"  # begins the error of a turn that ended 
 GOES_ON = ("", "tool_use", "pause_turn")  # the stop reasons after which the model is asked again
 _SAID_CHARS = 20_000
 _PREVIEW_CHARS = 2_000
+_RAN = (
+    "Arc has just run {} for you. If that code names an old file or period, or has a finding typed "
+    "in, run it again adapted. Otherwise report. {}\n{}"
+)
 _OUT_OF_VIEW = "[This image is no longer in view. Read it again if you need it.]"
 _TOO_MANY = f"[Not shown: one step can bring {MAX_IMAGES} images. Read this one in your next.]"
 
@@ -297,6 +301,8 @@ class Transcript:
     def _add_prepared(self, entry: ToolResultEntry) -> None:
         call, evidence = self._calls.pop(entry.id), entry.evidence
         self.turn.prepared.append((call, entry))
+        if call["purpose"] == "code":  # a step of the thread's, as if it had asked
+            self.turn.rounds.append([(call, entry)])
         if evidence and call["purpose"] == "preview":
             evidence = Evidence(read=evidence.read, previewed=evidence.hashes)
         if evidence and call["purpose"] != "check":
@@ -347,6 +353,11 @@ def _file_blocks(prepared: Iterable[FinishedCall]) -> Iterator[Block]:
         path = call["input"].get("path")
         if call["purpose"] == "preview" and not result.is_error:
             yield from section("table_preview", f"{path}\n{clip(result.text, _PREVIEW_CHARS)}")
+        elif call["purpose"] == "code":
+            outcome = "It failed:" if result.is_error else "It printed:"
+            yield from section(
+                "code_result", _RAN.format(call["input"]["code"], outcome, result.text)
+            )
         elif call["purpose"] == "file":
             problem = "[It could not be read.] " * result.is_error
             yield from section("file", f"{path}\n{problem}{result.text}")

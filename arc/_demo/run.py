@@ -152,8 +152,11 @@ async def run_demo(
         async with _open(workspace, server) as arc:
             say(f"Sandbox: {await arc.sandbox_status()}")
             first = _completed(await watch(arc.stream(PROFILE_PROMPT, session_id="profile")))
+            rerun = await _rerun(arc, first)
         question = recall_prompt(_first_profiled(workspace, first))
         say(first.text)
+        say(_traced_figure(first))
+        say(rerun)
         say("The episodes are now consolidated into a memo and long-term memory.")
         say(f"Session 2 starts with no history and asks: {question}")
         async with _open(workspace, server) as arc:
@@ -161,6 +164,28 @@ async def run_demo(
     say(second.text)
     say(f"See both tasks and their memory with: {_view_command(workspace.root)}")
     return DemoResult(report=workspace.root / REPORT, first=first, second=second)
+
+
+def _traced_figure(result: RunResult) -> str:
+    """The longest figure in a thread's report that Arc has traced, and its source."""
+    observed = [f for e in result.episodes for f in e.figures if f.status == "observed" and f.line]
+    if not (figure := max(observed, key=lambda each: len(each.text), default=None)):
+        return "The threads reported no figure to trace."
+    return (
+        f"Each figure is traced, with no model. {figure.text} was observed in line {figure.line} "
+        f"of a {figure.tool} call of {figure.episode_id}: {figure.excerpt}"
+    )
+
+
+async def _rerun(arc: Arc, result: RunResult) -> str:
+    if not any(episode.sandbox for episode in result.episodes):
+        return "With a sandbox, `arc rerun` would now run this code again with no model."
+    report = await arc.rerun(result.task_id)
+    same = sum(each.outcome == "same" for each in report.artifacts)
+    return (
+        f"`arc rerun {result.task_id}` ran {counted(report.steps_run, 'step')} again with no "
+        f"model: {same} of {counted(len(report.artifacts), 'file')} came out the same."
+    )
 
 
 def _open(workspace: RunFolder, server: ScriptedServer) -> Arc:

@@ -21,6 +21,10 @@ from arc._tools.private_folders import name_for
 _MAX_GIVEN, _MAX_RECALLED, _MAX_CITED = 20, 2, 40
 _SHOWN_CHARS = 4_000  # of all the scripts together
 _NOTES_END = "</recalled_notes>"
+_TO_REPEAT = (
+    "To repeat this work, pass its id in context_episode_ids; the thread gets its code. Set rerun "
+    "if the files have the same names:"
+)
 _HOW = (
     "Earlier code, as Python scripts. Do not retype it. Run or adapt it with "
     "exec(open(PATH).read().replace(OLD, NEW)), changing every file name, period and typed finding "
@@ -50,9 +54,7 @@ class EarlierCode:
         """The orchestrator's notes, with a line on each episode behind them that has code."""
         if not (found := await self._recalled(notes.ids) if self._can_run else {}):
             return notes
-        lines = [
-            "To repeat this work, pass its id in context_episode_ids; the thread gets its code:"
-        ]
+        lines = [_TO_REPEAT]
         lines += (f"- {each}{self._files(steps)}" for each, steps in found.items())
         added = "\n".join(lines).replace("<", "&lt;")
         return replace(notes, text=f"{notes.text.removesuffix(_NOTES_END)}{added}\n{_NOTES_END}")
@@ -109,6 +111,12 @@ class EarlierCode:
                 size = f"[{len(body.splitlines()):,} lines: Read it.]"
                 lines.append(re.sub(r"\A# Step 1\n", "", body) if each in shown else size)
         return section("earlier_code", "\n".join(lines))
+
+    def commands(self, offered: OfferedCode, thread: ThreadContext) -> list[str]:
+        """The Python that runs each context episode's script, in the order that they were given."""
+        place = MOUNT if thread._sandboxed else thread._mounts[MOUNT]
+        given = (each.id for each in thread.context_episodes if each.id in offered.files)
+        return [f"exec(open({f'{place}/{each}.py'!r}).read())" for each in given]
 
     async def _recalled(self, note_ids: Sequence[str]) -> dict[str, list[Step]]:
         """Of the episodes that notes are or cite, the newest that completed and have code.

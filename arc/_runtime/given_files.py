@@ -1,4 +1,4 @@
-"""The reads that Arc makes for a thread, before its first message.
+"""The calls that Arc makes for a thread, before its first message.
 
 They go through the tool executor, so rules, hooks and masking apply as if the model had asked.
 """
@@ -35,6 +35,13 @@ async def show_files(executor: ToolExecutor, paths: Sequence[str]) -> None:
         await call_for_thread(executor, "file", "Read", {"path": path})
 
 
+async def run_code(executor: ToolExecutor, cells: Sequence[str]) -> None:
+    """Run them in order, until one fails."""
+    for code in cells:
+        if (await call_for_thread(executor, "code", "Python", {"code": code})).is_error:
+            return
+
+
 async def preview_tables(
     executor: ToolExecutor, workspace: Workspace, action: str, shown: Sequence[str]
 ) -> None:
@@ -48,7 +55,7 @@ async def preview_tables(
 
 async def call_for_thread(
     executor: ToolExecutor,
-    purpose: Literal["file", "preview", "check"],
+    purpose: Literal["file", "preview", "check", "code"],
     name: str,
     arguments: Arguments,
 ) -> ToolResultEntry:

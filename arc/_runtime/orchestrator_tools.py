@@ -108,6 +108,9 @@ class ThreadTools:
             Annotated[list[str], Field(max_length=20)] | None,
             Field(description="Files to show it at once."),
         ] = None,
+        rerun: Annotated[
+            bool, Field(description="First run those episodes' code as it is.")
+        ] = False,
         final: Annotated[
             bool, Field(description="If it completes, its report is your answer to the user.")
         ] = False,
@@ -135,6 +138,7 @@ class ThreadTools:
                     "output_schema": running.schema_of(checked_output_type(output)),
                     "skill": runtime.skills.named(skill).name if skill else None,
                     "local": local,
+                    "rerun": rerun and for_each is None,
                     "background": background,
                     "final": final and for_each is None and not (background or running.task.typed),
                 }

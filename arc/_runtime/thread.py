@@ -25,7 +25,7 @@ from arc._core.repository import thread_log
 from arc._core.text import well_formed
 from arc._runtime.earlier_code import OfferedCode
 from arc._runtime.episode import leave_episode
-from arc._runtime.given_files import preview_tables, show_files
+from arc._runtime.given_files import preview_tables, run_code, show_files
 from arc._runtime.instructions import add_nested, instructions_section
 from arc._runtime.messages import builtin_prompt, context_section, sections
 from arc._runtime.prompt_inputs import OpeningInputs
@@ -277,6 +277,8 @@ class Thread:
         else:
             await show_files(reader, self._assignment.files)
             await self._show_previews(reader)
+            if offered and self._assignment.rerun:
+                await run_code(executor, running.inputs.code.commands(offered, context))
             conversation.close_open_calls()
             conversation.record(await self._first_message(groups, code))
         return executor, reader

@@ -13,6 +13,7 @@ from typing import TypeVar, cast
 from arc._core.errors import ThreadFailure, ToolError
 from arc._core.evidence import Evidence
 from arc._tools.cancellation import uninterrupted
+from arc._tools.episode_scripts import MOUNT, with_scripts
 from arc._tools.local.command_reads import files_named_in, record_reads
 from arc._tools.local.names import printable
 from arc._tools.python.notebook import Cell, Notebook
@@ -156,6 +157,7 @@ class Session:
         """Before the sync, which may replace an output that was read. Blocks."""
         workspace, view = self._workspace, self._spec.view
         if observed is None:
+            code = with_scripts(code, self._spec.mounts.get(MOUNT))
             named = files_named_in(_FROM_THE_ROOT.sub(r"\1", code), workspace)
             paths = [path for path in named if view.host_path(shown_at(path, workspace))]
         else:

@@ -233,3 +233,30 @@ async def test_an_export_carries_code_only_with_its_episode(make_arc, server):
     assert (await arc.import_(export, "bare")).skipped["code"] == 1
     with pytest.raises(ConfigError, match="another task"):
         await arc.import_({**export, "code": [{**code, "task_id": "other"}]}, "third")
+
+
+@pytest.mark.parametrize("sandbox", ["none", "bubblewrap"])
+async def test_rerun_runs_the_code_before_the_threads_first_request(
+    make_arc, server, workspace, sandbox, request
+):
+    if sandbox != "none":
+        request.getfixturevalue("require_bubblewrap")
+    arc = make_arc(sandbox=sandbox)
+    earlier = await january(arc, server)
+    (workspace / "sales-2025-01.csv").write_text("7000\n321\n")
+    again = call(
+        "Thread", action="Repeat", context_episode_ids=[earlier.id], rerun=True, final=True
+    )
+    server.script = {
+        "Again": [again],
+        "Repeat": [lambda r: "It is " + re.search(r"It printed:\n(\d+)", r.text)[1]],
+    }
+    before = len(server.requests)
+
+    result = await arc.run("Again")
+
+    assert (result.text, len(server.requests) - before) == ("It is 7321", 2)
+    assert [figure.status for figure in result.figures] == ["observed"]
+    assert "7321" in (workspace / "outputs/report-2025-01.md").read_text()
+    if sandbox != "none":
+        assert (await arc.rerun(result.task_id)).ok
