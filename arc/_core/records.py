@@ -236,6 +236,8 @@ class LongTermMemory(Record):
     source_memo_ids: list[str] = []
     source_episode_ids: list[str] = []
     support: int = 1  # how many episodes, or people, have vouched for it
+    good_tasks: int = 0  # that it was shown to, and that were then marked right
+    bad_tasks: int = 0  # or wrong
     excerpt: str = ""  # the tool output behind it, kept for when the trace has expired
     file_hashes: dict[str, str] = {}  # the files it was drawn from, as they then were
     valid_from: Time = Field(default_factory=now)
@@ -445,6 +447,13 @@ class Steering(Record):
     task_id: str
     message: str | None = None  # for the orchestrator
     cancel_id: str | None = None  # a thread to cancel
+
+
+class Feedback(Record):
+    """That a task was right or wrong, and why. It has the task's id."""
+
+    good: bool
+    reason: str = ""
 
 
 class Job(Record):

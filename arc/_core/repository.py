@@ -30,6 +30,7 @@ from arc._core.records import (
     Episode,
     EpisodeCode,
     EpisodeTrace,
+    Feedback,
     Forgotten,
     Job,
     LongTermMemory,
@@ -262,6 +263,7 @@ class Repository:
         self.memories = table("memory", LongTermMemory, "category", "active")
         self.questions = table("question", Question, "task_id", "is_open")
         self.steering = table("steering", Steering, "task_id")
+        self.feedback = table("feedback", Feedback)
         self.jobs = table("job", Job)
         self.forgotten = table("forgotten", Forgotten)
 
