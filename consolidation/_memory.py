@@ -59,6 +59,11 @@ class Memory:
             for hit in hits
         ]
 
+    async def recall(self, prompt: str) -> str:
+        """The notes that a task with this prompt would be shown. Empty if there are none."""
+        _check_text("prompt", prompt)
+        return (await self._scope.recall.notes(prompt, self._scope.recall_tokens)).text
+
     async def list(
         self, limit: int | None = None, *, history: bool = False, category: str | None = None
     ) -> builtins.list[LongTermMemory]:
@@ -135,11 +140,13 @@ class ScopeMemory:
         models: Models | None = None,
         billing: Billing | None = None,
         max_memories: int = 10_000,
+        recall_tokens: int = 2_000,
         workspace: Path | None = None,
         undo_folder: Path | None = None,
         copies: Copies | None = None,
     ) -> None:
         self.repository, self.index, self.mask = repository, index, mask
+        self.recall_tokens = recall_tokens
         self.undo_folder, self.copies = undo_folder, copies
         self.consolidator = Consolidator(
             repository,

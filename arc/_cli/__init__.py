@@ -56,7 +56,15 @@ app = typer.Typer(
 # In the order that help lists them.
 app.command()(run.run)
 app.command("map")(map_)
-for command in (run.resume, run.chat, run.answer, rerun, records.undo, setup.trust):
+for command in (
+    run.resume,
+    run.chat,
+    run.answer,
+    memory.feedback,
+    rerun,
+    records.undo,
+    setup.trust,
+):
     app.command()(command)
 for command in (records.tasks, records.show, records.view, records.export):
     app.command()(command)

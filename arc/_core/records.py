@@ -454,6 +454,9 @@ class Feedback(Record):
 
     good: bool
     reason: str = ""
+    lesson_id: str | None = None  # the memory that the reason became
+    retired_ids: list[str] = []  # the memories that rested only on wrong tasks
+    revived_ids: dict[str, str] = {}  # each memory that one of those had superseded, and which
 
 
 class Job(Record):

@@ -13,7 +13,7 @@ from arc._core.concurrency import run_blocking
 from arc._core.errors import ArcError, ConfigError, NotFoundError
 from arc._core.events import Event
 from arc._core.models import Models
-from arc._core.records import Episode, EpisodeTrace, Job, Question, RunResult, Task, Visit
+from arc._core.records import Episode, EpisodeTrace, Feedback, Job, Question, RunResult, Task, Visit
 from arc._core.repository import Repository
 from arc._core.settings import load_settings
 from arc._facade.arguments import (
@@ -36,6 +36,7 @@ from arc._tools.local.undo_copies import UndoCopies
 from arc._tools.local.workspace import Workspace
 from arc._tools.secrets import Masker
 from arc.consolidation import Memory
+from arc.consolidation._control.feedback import give_feedback
 
 if TYPE_CHECKING:
     from langchain_core.runnables import Runnable
@@ -251,6 +252,14 @@ class Arc:
         if task.status in ("running", "paused"):
             raise ArcError(f"The task {task_id} is {task.status}. It can be rerun once it ends.")
         return await (await self._components.rerun_of(task)).run(write, inputs or {})
+
+    async def feedback(
+        self, task_id: str, *, good: bool, reason: str = "", scope: str | None = None
+    ) -> Feedback:
+        """Record that a task was right or wrong. The reason becomes a lesson for later tasks."""
+        components = self._components
+        repository = components.repository(self._scope(scope))
+        return await give_feedback(repository, task_id, good, reason, components.masker.mask)
 
     async def export(self, scope: str | None = None, *, all_scopes: bool = False) -> dict[str, Any]:
         """All that a scope, or the store, holds, with secrets masked, ready for `json.dump`."""

@@ -60,7 +60,11 @@ async def export_scope(repository: Repository, masker: Masker) -> dict[str, Any]
                 traces.append(trace.model_dump(mode="json"))
                 if episode["task_id"] not in unfinished:
                     del logs[log]
-    for key in ("steering", "code"):  # so that an export without them has the keys of format 1
+    for key in (
+        "steering",
+        "code",
+        "feedback",
+    ):  # so that an export without them has the keys of format 1
         if not exported[key]:
             del exported[key]
     exported |= {"traces": traces, "logs": []}

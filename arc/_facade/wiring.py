@@ -98,6 +98,7 @@ class Components:
                 policy=self._policy,
                 models=None if self.settings.replay else self.models,
                 billing=partial(billing_consolidation, repository),
+                recall_tokens=self.settings.recall_tokens,
                 max_memories=self.settings.max_memories,
                 workspace=self.settings.workspace,
                 undo_folder=self.undo_copies.folder_of(scope),

@@ -227,6 +227,10 @@ async def still_done(
         return {}
     workspace = running.runtime.workspace
     episodes = await episodes_behind(earlier, running.runtime.repository)
+    task_ids = list({earlier.task_id, *(episode.task_id for episode in episodes.values())})
+    wrong = {
+        f.id for f in await running.runtime.repository.feedback.get_many(task_ids) if not f.good
+    }
     today = running.inputs.today() if "{today}" in template.action else ""
     written = {path for episode in episodes.values() for path in episode.files_modified}
     versions = cache(partial(_versions, workspace))
@@ -234,6 +238,8 @@ async def still_done(
     def holds(item: str, own: Episode | None) -> bool:
         episode = own and episodes.get(own.reused_from or own.id)
         if not (own and episode and episode.success and today in own.action):
+            return False
+        if wrong & {earlier.task_id, own.task_id, episode.task_id}:
             return False
         only_read = {call.name for call in episode.tool_calls} <= READING_TOOLS
         is_unfit = only_read or unverified_in(episode.sources)

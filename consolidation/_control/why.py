@@ -55,6 +55,8 @@ class Provenance(BaseModel):
             dates = f"valid from {memory.valid_from:%Y-%m-%d}{until}"
             yield f"Memory {memory.id}: {memory.category}, support {memory.support}, {dates}"
             yield _quoted(memory.content)
+            if memory.good_tasks or memory.bad_tasks:
+                yield f"Shown to tasks marked right: {memory.good_tasks}; wrong: {memory.bad_tasks}"
             if not memory.active:
                 yield f"No longer active: {one_line(memory.reason or 'no reason recorded', 300)}"
             if not (memory.source_memo_ids or memory.source_episode_ids):

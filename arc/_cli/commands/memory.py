@@ -47,6 +47,22 @@ async def search(
             note(f"Nothing in scope {arc.settings.scope!r} matches.")
 
 
+@app.command()
+@command
+async def recall(
+    flags: StoreFlags,
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="As you would give it to `arc run`.")],
+    as_json: options.Json = False,
+) -> None:
+    """Show the notes that a task with this prompt would get."""
+    async with flags.open_arc() as arc:
+        notes = await arc.memory.recall(prompt)
+        if as_json or notes:
+            emit_result(notes, as_json)
+        else:
+            note(f"Nothing in scope {arc.settings.scope!r} would be recalled.")
+
+
 @app.command("list")
 @command
 async def list_memories(
@@ -142,6 +158,29 @@ async def forget(
         receipt = await arc.memory.forget(target, text=text, everything=everything, dry_run=dry_run)
         emit_result(receipt, as_json)
     return None
+
+
+@command
+async def feedback(
+    flags: StoreFlags,
+    task_id: Annotated[str, Argument(metavar="TASK_ID", help="As listed by `arc tasks`.")],
+    verdict: Annotated[str, Argument(metavar="good|bad", help="Whether it was right.")],
+    reason: Annotated[str, Argument(metavar="REASON", help="It becomes a lesson.")] = "",
+    as_json: options.Json = False,
+) -> None:
+    """Tell Arc that a task was right or wrong, and why."""
+    if verdict.lower() not in ("good", "bad"):
+        raise ConfigError(f"Say good or bad, not {verdict!r}.")
+    async with flags.idle_arc() as arc:
+        given = await arc.feedback(task_id, good=verdict.lower() == "good", reason=reason)
+    lines = [f"Marked {task_id} {'right' if given.good else 'wrong'}."]
+    if given.retired_ids:
+        lines.append(f"No longer recalled: {', '.join(given.retired_ids)}")
+    if given.revived_ids:
+        lines.append(f"Current again: {', '.join(given.revived_ids)}")
+    if given.lesson_id:
+        lines.append(f"The reason is now the lesson {given.lesson_id}.")
+    emit_result(given, as_json, "\n".join(lines))
 
 
 @command

@@ -1,0 +1,168 @@
+"""Recording that a task was right or wrong, and what follows from that for memory.
+
+A later verdict on the same task takes back all that the earlier one did.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+from arc._core.entries import TurnEntry, UserEntry, evidence_of
+from arc._core.errors import ConfigError, ConflictError, NotFoundError
+from arc._core.leases import acquiring
+from arc._core.records import Episode, Feedback, LongTermMemory, SessionMemo, Task, now
+from arc._core.repository import Repository, session_log
+from arc._core.store import Write
+from arc._core.text import derived_id, one_line, well_formed
+from arc.consolidation._consolidator import LEASE
+from arc.consolidation._long_term import is_a_persons
+
+MAX_REASON_CHARS = 2_000
+_PROMPT_CHARS = 200
+_LESSON = "lesson"
+_WRONG = "It rests only on a task that was marked wrong."
+_ACTIVE = {"valid_to": None, "superseded_by": None, "reason": None}
+
+
+async def give_feedback(
+    repository: Repository, task_id: str, good: bool, reason: str, mask: Callable[[str], str]
+) -> Feedback:
+    if not isinstance(good, bool):
+        raise ConfigError(f"good must be True or False, not {good!r}.")
+    if not isinstance(reason, str) or len(reason) > MAX_REASON_CHARS:
+        raise ConfigError(f"The reason must be a text of up to {MAX_REASON_CHARS:,} characters.")
+    repository = repository.lenient
+    task, episodes = await repository.tasks.get(task_id), await repository.episodes_of(task_id)
+    if not (task or episodes):  # ingested episodes have no task record
+        raise NotFoundError(f"There is no task {task_id!r} in scope {repository.scope!r}.")
+    if task and task.status in ("running", "paused"):
+        raise ConfigError(f"The task {task_id} has not ended, so it has no result to judge.")
+    given = Feedback(
+        id=task_id, scope=repository.scope, good=good, reason=mask(well_formed(reason)).strip()
+    )
+    # Or a policy that is reading the task now could store its claims afterwards.
+    async with acquiring(repository.store, repository.scope, LEASE) as lease:
+        while True:
+            feedback = given.model_copy(deep=True)
+            writes = await _Revision(repository, task, episodes).writes(feedback)
+            with contextlib.suppress(ConflictError):  # a person changed a memory meanwhile
+                await repository.commit(writes, lease)
+                return feedback
+
+
+class _Revision:
+    """The scope's memories, as one verdict changes them."""
+
+    def __init__(
+        self, repository: Repository, task: Task | None, episodes: Sequence[Episode]
+    ) -> None:
+        self._repository, self._task, self._episodes = repository, task, episodes
+        self._memories: dict[str, LongTermMemory] = {}
+        self._changed: set[str] = set()
+
+    async def writes(self, feedback: Feedback) -> list[Write]:
+        """Fills in what `feedback` has led to."""
+        repository, table = self._repository, self._repository.memories
+        rows = await repository.store.find(repository.scope, table.kind)
+        self._memories = {memory.id: memory for memory in await table.read_all(rows)}
+        shown = await self._shown_ids()
+        if earlier := await repository.feedback.get(feedback.id):
+            self._count(shown, earlier.good, -1)
+            await self._take_back(earlier, feedback)
+        self._count(shown, feedback.good, 1)
+        writes = [] if feedback.good else await self._distrust(feedback)
+        writes += self._learn(feedback) if feedback.reason else []
+        revisions = {row.id: row.revision for row in rows}
+        writes += [table.put(self._memories[i], revisions.get(i, 0)) for i in self._changed]
+        return [*writes, repository.feedback.put(feedback)]
+
+    def _change(self, memory_id: str, **fields: object) -> None:
+        self._memories[memory_id] = self._memories[memory_id].model_copy(update=fields)
+        self._changed.add(memory_id)
+
+    async def _shown_ids(self) -> set[str]:
+        """The notes of its threads, and those that its session had been shown by its end."""
+        shown = {each for episode in self._episodes for each in episode.recalled_ids}
+        if self._task is None:
+            return shown
+        has_begun = False
+        for entry in await self._repository.entries(session_log(self._task.session_id)):
+            if isinstance(entry, TurnEntry):
+                if has_begun and entry.id != self._task.id:
+                    break
+                has_begun = entry.id == self._task.id
+            shown.update(entry.recalled_ids if isinstance(entry, UserEntry) else ())
+            shown.update(seen.recalled if (seen := evidence_of(entry)) else ())
+        return shown
+
+    def _count(self, shown: set[str], good: bool, by: int) -> None:
+        name = "good_tasks" if good else "bad_tasks"
+        for each in shown & self._memories.keys():
+            self._change(each, **{name: max(getattr(self._memories[each], name) + by, 0)})
+
+    async def _take_back(self, earlier: Feedback, feedback: Feedback) -> None:
+        """Undo an earlier verdict, but not what someone has done to its memories since."""
+        lesson = self._memories.get(earlier.lesson_id or "")
+        if lesson and lesson.active:
+            self._change(lesson.id, valid_to=now(), reason="Its feedback was replaced.")
+        if earlier.good:
+            return
+        # One that also rests on another wrong task was retired by whichever verdict came last.
+        own = {episode.id for episode in self._episodes}
+        for memory in list(self._memories.values()):
+            if memory.reason == _WRONG and not own.isdisjoint(memory.source_episode_ids):
+                self._change(memory.id, **_ACTIVE)
+        others = [each for each in await self._repository.feedback.all() if each.id != feedback.id]
+        for old_id, new_id in (pair for f in (earlier, *others) for pair in f.revived_ids.items()):
+            old, new = self._memories.get(old_id), self._memories.get(new_id)
+            if old and new and old.active and new.active and new_id in self._changed:
+                reason = "A later episode gave another value."
+                self._change(old_id, superseded_by=new_id, valid_to=new.valid_from, reason=reason)
+
+    async def _distrust(self, feedback: Feedback) -> list[Write]:
+        """Retire what rests only on wrong tasks, and withdraw the task's rows from reuse."""
+        repository, own = self._repository, {episode.id for episode in self._episodes}
+        wrong = set(own)
+        for other in await repository.feedback.all():
+            if not other.good and other.id != feedback.id:
+                wrong.update(episode.id for episode in await repository.episodes_of(other.id))
+
+        def is_unfounded(memory: LongTermMemory) -> bool:
+            is_claim = memory.category != _LESSON and not is_a_persons(memory)
+            return is_claim and bool(sources := set(memory.source_episode_ids)) and sources <= wrong
+
+        replaced = {m.superseded_by: m for m in self._memories.values() if m.superseded_by}
+        for memory in list(self._memories.values()):
+            if memory.active and is_unfounded(memory) and own & set(memory.source_episode_ids):
+                self._change(memory.id, valid_to=now(), reason=_WRONG)
+                feedback.retired_ids.append(memory.id)
+                old = replaced.pop(memory.id, None)
+                while old and is_unfounded(old):
+                    old = replaced.pop(old.id, None)
+                if old:
+                    self._change(old.id, **_ACTIVE)
+                    feedback.revived_ids[old.id] = memory.id
+        used = {each.reused_from or each.id for each in self._episodes if each.is_row}
+        kept = await repository.reusable.all() if used else []
+        return [repository.reusable.remove(each.id) for each in kept if each.episode_id in used]
+
+    def _learn(self, feedback: Feedback) -> list[Write]:
+        """The lesson names the request, so that a similar one recalls it."""
+        task, first = self._task, next(iter(self._episodes), None)
+        asked = one_line(task.prompt if task else first.action if first else "", _PROMPT_CHARS)
+        verdict = "right" if feedback.good else "wrong"
+        content = f'The user marked the answer to "{asked}" {verdict}: {feedback.reason}'
+        memo = SessionMemo(
+            id=derived_id("memo", feedback.id, content),
+            task_id=feedback.id,
+            session_id=task.session_id if task else "",
+            content=content,
+        )
+        lesson_id = feedback.lesson_id = derived_id("mem", feedback.id, content)
+        self._memories.setdefault(
+            lesson_id,
+            LongTermMemory(
+                id=lesson_id, content=content, category=_LESSON, source_memo_ids=[memo.id]
+            ),
+        )
+        self._change(lesson_id, **_ACTIVE)
+        return [self._repository.memos.put(memo)]
