@@ -244,6 +244,7 @@ class LongTermMemory(Record):
     valid_to: Time | None = None  # set when it is superseded or retired
     superseded_by: str | None = None
     reason: str | None = None  # why it is no longer active
+    wrong_successor_id: str | None = None  # what had superseded it, until that was found wrong
     updated_at: Time = Field(default_factory=now)
 
     @property
@@ -456,7 +457,7 @@ class Feedback(Record):
     reason: str = ""
     lesson_id: str | None = None  # the memory that the reason became
     retired_ids: list[str] = []  # the memories that rested only on wrong tasks
-    revived_ids: dict[str, str] = {}  # each memory that one of those had superseded, and which
+    revived_ids: list[str] = []  # those that they had superseded
 
 
 class Job(Record):

@@ -20,6 +20,7 @@ MAX_REASON_CHARS = 2_000
 _PROMPT_CHARS = 200
 _LESSON = "lesson"
 _WRONG = "It rests only on a task that was marked wrong."
+_LATER = "A later episode gave another value."
 _ACTIVE = {"valid_to": None, "superseded_by": None, "reason": None}
 
 
@@ -57,27 +58,35 @@ class _Revision:
     ) -> None:
         self._repository, self._task, self._episodes = repository, task, episodes
         self._memories: dict[str, LongTermMemory] = {}
-        self._changed: set[str] = set()
 
     async def writes(self, feedback: Feedback) -> list[Write]:
         """Fills in what `feedback` has led to."""
         repository, table = self._repository, self._repository.memories
         rows = await repository.store.find(repository.scope, table.kind)
         self._memories = {memory.id: memory for memory in await table.read_all(rows)}
-        shown = await self._shown_ids()
+        before, shown = dict(self._memories), await self._shown_ids()
         if earlier := await repository.feedback.get(feedback.id):
             self._count(shown, earlier.good, -1)
-            await self._take_back(earlier, feedback)
+            if (lesson := before.get(earlier.lesson_id or "")) and lesson.active:
+                self._change(lesson.id, valid_to=now(), reason="Its feedback was replaced.")
         self._count(shown, feedback.good, 1)
-        writes = [] if feedback.good else await self._distrust(feedback)
+        self._distrust(await self._wrong_episode_ids(feedback), self._trust_again())
+        for memory in self._memories.values():
+            if memory.reason == _WRONG and not before[memory.id].active:
+                self._change(memory.id, valid_to=before[memory.id].valid_to)
+            elif memory.reason == _WRONG:
+                feedback.retired_ids.append(memory.id)
+            elif memory.active and not before[memory.id].active:
+                feedback.revived_ids.append(memory.id)
+        writes = [] if feedback.good else await self._withdrawn_rows()
         writes += self._learn(feedback) if feedback.reason else []
         revisions = {row.id: row.revision for row in rows}
-        writes += [table.put(self._memories[i], revisions.get(i, 0)) for i in self._changed]
+        changed = (each for each in self._memories.values() if each != before.get(each.id))
+        writes += [table.put(each, revisions.get(each.id, 0)) for each in changed]
         return [*writes, repository.feedback.put(feedback)]
 
     def _change(self, memory_id: str, **fields: object) -> None:
         self._memories[memory_id] = self._memories[memory_id].model_copy(update=fields)
-        self._changed.add(memory_id)
 
     async def _shown_ids(self) -> set[str]:
         """The notes of its threads, and those that its session had been shown by its end."""
@@ -99,32 +108,34 @@ class _Revision:
         for each in shown & self._memories.keys():
             self._change(each, **{name: max(getattr(self._memories[each], name) + by, 0)})
 
-    async def _take_back(self, earlier: Feedback, feedback: Feedback) -> None:
-        """Undo an earlier verdict, but not what someone has done to its memories since."""
-        lesson = self._memories.get(earlier.lesson_id or "")
-        if lesson and lesson.active:
-            self._change(lesson.id, valid_to=now(), reason="Its feedback was replaced.")
-        if earlier.good:
-            return
-        # One that also rests on another wrong task was retired by whichever verdict came last.
-        own = {episode.id for episode in self._episodes}
-        for memory in list(self._memories.values()):
-            if memory.reason == _WRONG and not own.isdisjoint(memory.source_episode_ids):
-                self._change(memory.id, **_ACTIVE)
-        others = [each for each in await self._repository.feedback.all() if each.id != feedback.id]
-        for old_id, new_id in (pair for f in (earlier, *others) for pair in f.revived_ids.items()):
-            old, new = self._memories.get(old_id), self._memories.get(new_id)
-            if old and new and old.active and new.active and new_id in self._changed:
-                reason = "A later episode gave another value."
-                self._change(old_id, superseded_by=new_id, valid_to=new.valid_from, reason=reason)
+    async def _wrong_episode_ids(self, feedback: Feedback) -> set[str]:
+        verdicts = {
+            each.id: each.good for each in (*await self._repository.feedback.all(), feedback)
+        }
+        wrong = [task_id for task_id, good in verdicts.items() if not good]
+        return {e.id for task_id in wrong for e in await self._repository.episodes_of(task_id)}
 
-    async def _distrust(self, feedback: Feedback) -> list[Write]:
-        """Retire what rests only on wrong tasks, and withdraw the task's rows from reuse."""
-        repository, own = self._repository, {episode.id for episode in self._episodes}
-        wrong = set(own)
-        for other in await repository.feedback.all():
-            if not other.good and other.id != feedback.id:
-                wrong.update(episode.id for episode in await repository.episodes_of(other.id))
+    def _trust_again(self) -> set[str]:
+        """Undo what every verdict has done to claims. Returns the ids that had been retired."""
+        retired = {memory.id for memory in self._memories.values() if memory.reason == _WRONG}
+        for each in retired:
+            self._change(each, **_ACTIVE)
+        for old in [each for each in self._memories.values() if each.wrong_successor_id]:
+            new = self._memories.get(old.wrong_successor_id or "")
+            self._change(old.id, wrong_successor_id=None)
+            if new and old.active:
+                self._change(old.id, superseded_by=new.id, valid_to=new.valid_from, reason=_LATER)
+            elif new and new.active and old.superseded_by:  # which is later than both
+                ended = old.model_dump(include={"superseded_by", "valid_to", "reason"})
+                self._change(new.id, **ended)
+        return retired
+
+    def _distrust(self, wrong: set[str], retired: set[str]) -> None:
+        """Retire what rests only on wrong episodes, and bring back what it had superseded.
+
+        One that a person has restored stays, until there is a verdict on a task behind it.
+        """
+        own = {episode.id for episode in self._episodes}
 
         def is_unfounded(memory: LongTermMemory) -> bool:
             is_claim = memory.category != _LESSON and not is_a_persons(memory)
@@ -132,18 +143,20 @@ class _Revision:
 
         replaced = {m.superseded_by: m for m in self._memories.values() if m.superseded_by}
         for memory in list(self._memories.values()):
-            if memory.active and is_unfounded(memory) and own & set(memory.source_episode_ids):
+            is_concerned = memory.id in retired or own.intersection(memory.source_episode_ids)
+            if memory.active and is_concerned and is_unfounded(memory):
                 self._change(memory.id, valid_to=now(), reason=_WRONG)
-                feedback.retired_ids.append(memory.id)
                 old = replaced.pop(memory.id, None)
                 while old and is_unfounded(old):
                     old = replaced.pop(old.id, None)
                 if old:
-                    self._change(old.id, **_ACTIVE)
-                    feedback.revived_ids[old.id] = memory.id
+                    self._change(old.id, wrong_successor_id=old.superseded_by, **_ACTIVE)
+
+    async def _withdrawn_rows(self) -> list[Write]:
+        table = self._repository.reusable
         used = {each.reused_from or each.id for each in self._episodes if each.is_row}
-        kept = await repository.reusable.all() if used else []
-        return [repository.reusable.remove(each.id) for each in kept if each.episode_id in used]
+        kept = await table.all() if used else []
+        return [table.remove(each.id) for each in kept if each.episode_id in used]
 
     def _learn(self, feedback: Feedback) -> list[Write]:
         """The lesson names the request, so that a similar one recalls it."""

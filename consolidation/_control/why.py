@@ -51,16 +51,7 @@ class Provenance(BaseModel):
 
     def _lines(self) -> Iterator[str]:
         if memory := self.memory:
-            until = f" to {memory.valid_to:%Y-%m-%d}" if memory.valid_to else ""
-            dates = f"valid from {memory.valid_from:%Y-%m-%d}{until}"
-            yield f"Memory {memory.id}: {memory.category}, support {memory.support}, {dates}"
-            yield _quoted(memory.content)
-            if memory.good_tasks or memory.bad_tasks:
-                yield f"Shown to tasks marked right: {memory.good_tasks}; wrong: {memory.bad_tasks}"
-            if not memory.active:
-                yield f"No longer active: {one_line(memory.reason or 'no reason recorded', 300)}"
-            if not (memory.source_memo_ids or memory.source_episode_ids):
-                yield "Added directly."
+            yield from _memory_lines(memory)
         if newer := self.superseded_by:
             yield f"Superseded by {newer.id}\n{_quoted(newer.content)}"
         for older in self.supersedes:
@@ -87,6 +78,19 @@ class Provenance(BaseModel):
 
     def _relevant(self, text: str) -> str:
         return _cut(text, terms(self.text))
+
+
+def _memory_lines(memory: LongTermMemory) -> Iterator[str]:
+    until = f" to {memory.valid_to:%Y-%m-%d}" if memory.valid_to else ""
+    dates = f"valid from {memory.valid_from:%Y-%m-%d}{until}"
+    yield f"Memory {memory.id}: {memory.category}, support {memory.support}, {dates}"
+    yield _quoted(memory.content)
+    if memory.good_tasks or memory.bad_tasks:
+        yield f"Shown to tasks marked right: {memory.good_tasks}; wrong: {memory.bad_tasks}"
+    if not memory.active:
+        yield f"No longer active: {one_line(memory.reason or 'no reason recorded', 300)}"
+    if not (memory.source_memo_ids or memory.source_episode_ids):
+        yield "Added directly."
 
 
 async def why(repository: Repository, item_id: str, mask: Callable[[str], str]) -> Provenance:
