@@ -17,7 +17,7 @@ except ImportError:
 
 _MEASURES = {
     "recall": "Evidence recall (higher is better)",
-    "stale": "Stale answers (lower is better)",
+    "stale": "Changed facts shown stale (lower is better)",
     "duplicates": "Duplicate answers (lower is better)",
 }
 

@@ -42,7 +42,7 @@ class Report(BaseModel):
         return figure
 
     def __str__(self) -> str:
-        tables = ("\n".join(_aligned(rows)) for rows in self._tables())
+        tables = ("\n".join(aligned(rows)) for rows in self._tables())
         return "\n\n".join([_title(self), *tables, "\n".join(self._footnotes())])
 
     def _repr_html_(self) -> str:
@@ -55,17 +55,25 @@ class Report(BaseModel):
         return ["Percentages, with 95% bootstrap intervals.", *_caveats(self)]
 
     def _tables(self) -> list[Rows]:
-        measures = ["Recall", f"Against {label(self.results[0])}", "Stale", "Duplicate"]
-        long_term = [["Long-term memory", *measures]]
+        measures = [
+            "Recall",
+            f"Against {label(self.results[0])}",
+            "Cited",
+            "Stale",
+            "Duplicate",
+            "Budget",
+        ]
         all_layers = [["All layers", *measures]]
-        sizes = [["Size and cost", "Memories", "Tokens", "Rejected", "Requests", "Cost"]]
+        long_term = [["Long-term memory", *measures]]
+        sizes = [["Size and cost", "Lost", "Memories", "Tokens", "Rejected", "Requests", "Cost"]]
         for result in self.results:
-            long_term.append([label(result), *_cells(result.long_term)])
             all_layers.append([label(result), *_cells(result.all_layers)])
+            if result.long_term.recall:
+                long_term.append([label(result), *_cells(result.long_term)])
             counts = (result.memories, result.memory_tokens, result.rejected, result.requests)
             cost = "unknown" if result.cost_usd is None else f"${result.cost_usd:.4f}"
-            sizes.append([label(result), *(f"{count:,}" for count in counts), cost])
-        return [long_term, all_layers, sizes]
+            sizes.append([label(result), _cell(result.lost), *(f"{n:,}" for n in counts), cost])
+        return [rows for rows in (all_layers, long_term, sizes) if len(rows) > 1]
 
 
 def _title(report: Report) -> str:
@@ -84,8 +92,12 @@ def _caveats(report: Report) -> list[str]:
 
 
 def _cells(measures: Measures) -> list[str]:
-    recall, stale, duplicates = map(_cell, (measures.recall, measures.stale, measures.duplicates))
-    return [recall, _cell(measures.gain, "+"), stale, duplicates]
+    cited, duplicates, used = (
+        f"{100 * each.value:,.0f}" if each else "-"
+        for each in (measures.cited, measures.duplicates, measures.budget_used)
+    )
+    recall, gain = _cell(measures.recall), _cell(measures.gain, "+")
+    return [recall, gain, cited, _cell(measures.stale), duplicates, used]
 
 
 def _cell(estimate: Estimate | None, sign: str = "") -> str:
@@ -95,6 +107,6 @@ def _cell(estimate: Estimate | None, sign: str = "") -> str:
     return f"{value:{sign}z.1f} ({low:z.0f} to {high:z.0f})"
 
 
-def _aligned(rows: Rows) -> list[str]:
+def aligned(rows: Rows) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,25 +1,15 @@
 """Scores the notes that each question recalled, and estimates a policy's measures from them."""
 
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from arc.lab._matching import holds, letters, sentences, shares_a_run, words
+from arc.lab._recall import RecalledNote
 from arc.lab._stream import Question
 
-_WORD = re.compile(r"\w+")
-_SENTENCE_END = re.compile(r"\n|(?<=[.!?])\s+")
-
 RESAMPLES = 2_000
-
-
-@dataclass(frozen=True)
-class RecalledNote:
-    """The text that a model would be shown, and the episodes behind it."""
-
-    text: str
-    episode_ids: Collection[str]
 
 
 @dataclass(frozen=True)
@@ -27,66 +17,86 @@ class Score:
     """How well the recalled notes answered one question."""
 
     recall: float
+    cited: float
+    stale: bool
     answers: int  # notes that answer the question, rightly or not
-    stale: int
     duplicates: int
 
 
 def score(question: Question, notes: Sequence[RecalledNote], summaries: Mapping[str, str]) -> Score:
     """Score by the question's answer if it has one, and otherwise by its evidence."""
+    evidence = set(question.evidence)
+    carried = [evidence & _carried(n, summaries) for n in notes if evidence & {*n.episode_ids}]
+    cited = set[str]().union(*carried)
     if question.answer is None:
-        return _by_evidence(question, notes, summaries)
-    current = stale = 0
+        shown = "|".join(letters(note.text) for note in notes)
+        recall = sum(shares_a_run(summaries[id], shown) for id in evidence) / len(evidence)
+        answers = sum(map(bool, carried))
+        novel = sum(bool(ids.difference(*carried[:n])) for n, ids in enumerate(carried))
+        stale = any(shares_a_run(summaries[id], shown) for id in question.stale_evidence)
+        return Score(recall, len(cited) / len(evidence), stale, answers, answers - novel)
+    replaced = set(question.stale_evidence) or summaries.keys() - evidence
+    current = answers = 0
+    stale = False
     for note in notes:
-        if _gives(note, [question.answer], question.evidence):
-            current += 1
-        elif _gives(note, question.stale_answers, question.stale_evidence):
-            stale += 1
-    return Score(min(current, 1), current + stale, stale, max(current - 1, 0))
+        right = _giving(note, question.answer, evidence, summaries)
+        old = {s for a in question.stale_answers for s in _giving(note, a, replaced, summaries)}
+        current += bool(right)
+        answers += bool(right or old)
+        stale |= bool(old - right)  # "moved from 8010 to 9020" gives no replaced value as current
+    return Score(min(current, 1), bool(cited), stale, answers, max(current - 1, 0))
 
 
-def _gives(note: RecalledNote, answers: Sequence[str], evidence: Sequence[str]) -> bool:
-    """Whether a note holds one of the answers and cites its evidence.
+def _giving(
+    note: RecalledNote, answer: str, evidence: set[str], summaries: Mapping[str, str]
+) -> set[str]:
+    """The note's sentences that hold the answer and come from the evidence.
 
-    The citation tells this fact's value from the same value of another fact.
+    That tells this fact's value from the same value of another fact. A sentence comes from the
+    episodes that have it word for word, or else from the cited one that it most resembles.
     """
-    return any(id in note.episode_ids for id in evidence) and any(
-        re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", note.text, re.IGNORECASE)
-        for answer in answers
-    )
-
-
-def _by_evidence(
-    question: Question, notes: Sequence[RecalledNote], summaries: Mapping[str, str]
-) -> Score:
-    evidence, found = set(question.evidence), set[str]()
-    answers = duplicates = 0
-    for note in notes:
-        if evidence.isdisjoint(note.episode_ids):
-            continue
-        if carried := evidence & _carried(note, summaries):
-            answers += 1
-            duplicates += carried <= found
-            found |= carried
-    return Score(len(found) / len(evidence), answers, 0, duplicates)
+    if not holds(note.text, answer):
+        return set()
+    stating = {id: text for id, text in summaries.items() if holds(text, answer)}
+    cited = {id: summaries[id] for id in note.episode_ids if id in summaries}
+    cited = {id: text for id, text in cited.items() if id in stating} or cited or stating
+    found = set()
+    for sentence in [s for s in sentences(note.text) if holds(s, answer)] or [note.text]:
+        verbatim = {id for id, text in stating.items() if letters(sentence) in letters(text)}
+        if evidence & (verbatim or _most_alike(sentence, cited)):
+            found.add(sentence)
+    return found
 
 
 def _carried(note: RecalledNote, summaries: Mapping[str, str]) -> set[str]:
-    """The episodes whose content a note carries.
-
-    Each sentence counts for the source that it most resembles, so citing more earns nothing.
-    """
-    sources = {id: _words(summaries.get(id, "")) for id in note.episode_ids}
-    carried: set[str] = set()
-    for words in map(_words, _SENTENCE_END.split(note.text)):
-        shared = {id: len(words & source) for id, source in sources.items()}
-        if most := max(shared.values()):
-            carried.update(id for id, count in shared.items() if count == most)
-    return carried
+    """The cited episodes that a note's sentences most resemble, so citing more earns nothing."""
+    cited = {id: summaries.get(id, "") for id in note.episode_ids}
+    return {id for sentence in sentences(note.text) for id in _most_alike(sentence, cited)}
 
 
-def _words(text: str) -> set[str]:
-    return set(_WORD.findall(text.casefold()))
+def _most_alike(sentence: str, sources: Mapping[str, str]) -> set[str]:
+    own = set(words(sentence))
+    shared = {id: len(own.intersection(words(text))) for id, text in sources.items()}
+    most = max(shared.values(), default=0)
+    return {id for id, count in shared.items() if count == most > 0}
+
+
+class AskedQuestion(BaseModel):
+    """One question, and the notes that a task with it as its prompt would be shown."""
+
+    number: int  # in the stream, from 1
+    question: Question
+    notes: str
+    recall: float
+    stale: bool
+
+    def __str__(self) -> str:
+        question = self.question
+        wanted = f"Evidence: {', '.join(question.evidence)}"
+        wanted += f"; answer: {question.answer}" if question.answer else ""
+        result = f"Recall: {self.recall:.0%}" + "; a replaced value is shown" * self.stale
+        heading = f"Question {self.number}: {question.text}"
+        return "\n".join([heading, wanted, result, self.notes.strip() or "No notes."])
 
 
 class Estimate(BaseModel):
@@ -100,10 +110,12 @@ class Estimate(BaseModel):
 class Measures(BaseModel):
     """A policy's measures over all the questions. Each is None if nothing could be measured."""
 
-    recall: Estimate | None
-    gain: Estimate | None  # in recall, over the first policy on the same questions
-    stale: Estimate | None
-    duplicates: Estimate | None
+    recall: Estimate | None = None
+    gain: Estimate | None = None  # in recall, over the first policy on the same questions
+    cited: Estimate | None = None  # evidence that a note draws on, in whatever words
+    stale: Estimate | None = None  # of the questions whose fact has changed
+    duplicates: Estimate | None = None
+    budget_used: Estimate | None = None
 
 
 class Result(BaseModel):
@@ -112,6 +124,7 @@ class Result(BaseModel):
     policy: str
     long_term: Measures
     all_layers: Measures
+    lost: Estimate | None  # evidence that no active memory has, whatever the budget
     memories: int  # active at the end
     memory_tokens: int
     growth: list[tuple[int, int]]  # episodes replayed, active memories
@@ -120,6 +133,7 @@ class Result(BaseModel):
     cost_usd: float | None
     models: list[str]
     stand_in: str | None  # what answered the requests, if not Anthropic's API
+    asked: list[AskedQuestion] = Field(default=[], exclude=True, repr=False)  # on all layers
 
 
 def label(result: Result) -> str:

@@ -1,17 +1,19 @@
-"""The episodes and questions that the lab replays, and their loaders for exports and LoCoMo."""
+"""The episodes and questions that the lab replays, and their loaders."""
 
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from random import Random
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from arc._core.errors import ConfigError
-from arc._core.records import FORMAT_VERSION, Episode, Time
+from arc._core.records import FORMAT_VERSION, Episode, EpisodeTrace, Feedback, Time
+from arc.lab._trajectories import Trajectory, messages_of, trajectories_of
 
 T = TypeVar("T")
 
@@ -46,9 +48,54 @@ class Stream:
     name: str
     episodes: list[Episode]
     questions: list[Question]
+    traces: dict[str, EpisodeTrace] = field(default_factory=dict)  # by episode id
+    feedback: dict[str, Feedback] = field(default_factory=dict)  # by task id
+
+    def split(self, held_out: float = 0.5, seed: int = 0) -> tuple["Stream", "Stream"]:
+        """A part to develop on, and a held-out share to check on once.
+
+        Scopes stay whole. One scope keeps its episodes in both parts, and questions that share a
+        topic or evidence stay together.
+        """
+        if not 0 < held_out < 1:
+            raise ConfigError(f"held_out must be between 0 and 1, not {held_out!r}.")
+        groups = _related(self.questions)
+        if len(groups) < 2:
+            raise ConfigError(f"{self.name} has no two unrelated questions, so cannot be split.")
+        Random(seed).shuffle(groups)
+        cut = min(max(round(held_out * len(groups)), 1), len(groups) - 1)
+        return self._part("development", groups[cut:]), self._part("held-out", groups[:cut])
+
+    def _part(self, name: str, groups: Sequence[list[int]]) -> "Stream":
+        questions = [self.questions[n] for n in sorted(n for group in groups for n in group)]
+        scopes = {question.scope for question in questions}
+        episodes = [episode for episode in self.episodes if episode.scope in scopes]
+        return replace(
+            self, name=f"{self.name}, {name} part", episodes=episodes, questions=questions
+        )
 
     def __repr__(self) -> str:
         return f"<{self.name}: {len(self.episodes)} episodes, {len(self.questions)} questions>"
+
+
+def _related(questions: Sequence[Question]) -> list[list[int]]:
+    """The questions' places, in groups that a split must not part."""
+    by_scope = len({question.scope for question in questions}) > 1
+    groups: list[tuple[set[str], list[int]]] = []
+    for number, question in enumerate(questions):
+        keys = {question.scope} if by_scope else {*question.evidence, question.topic} - {""}
+        joined = [group for group in groups if group[0] & keys]
+        groups = [group for group in groups if not group[0] & keys]
+        numbers = [number, *(n for _, each in joined for n in each)]
+        groups.append((keys.union(*(each for each, _ in joined)), numbers))
+    return [numbers for _, numbers in groups]
+
+
+class _SavedStream(BaseModel):
+    """A file with both episodes and questions."""
+
+    episodes: list[Episode]
+    questions: list[Question]
 
 
 class _Format(BaseModel):
@@ -88,13 +135,29 @@ class _LocomoConversation(BaseModel):
 
 
 def from_file(path: str | Path, questions: str | Path | None = None) -> Stream:
-    """Load an export, which is a JSON object, or a LoCoMo file, which is a list."""
+    """Load episodes with their questions, an export, trajectories or LoCoMo, by the file's shape."""
     value = _read(path)
+    first = value[0] if isinstance(value, list) and value else value
+    if isinstance(value, dict) and "episodes" in value and "format_version" not in value:
+        saved = _parsed(_SavedStream, {"questions": [], **value}, f"{path} is not a stream")
+        asked = saved.questions if questions is None else _questions_in(questions)
+        return Stream(Path(path).name, sorted(saved.episodes, key=lambda e: e.created_at), asked)
+    if messages_of(first) or messages_of(value):
+        return _trajectory_stream(value, path, questions)
     if not isinstance(value, list):
         return _export_stream(value, path, questions)
     if questions is not None:
         raise ConfigError(f"A questions file goes with an export, and {path} is not one.")
     return _locomo_stream(value, path)
+
+
+def from_trajectories(path: str | Path, questions: str | Path | None = None) -> Stream:
+    """Another agent's runs, as JSON or JSON Lines, each with its messages and its outcome.
+
+    Without a questions file, the last of several runs with one `task_id` is left out and its
+    opening is asked. The earlier ones that did not go wrong are the evidence.
+    """
+    return _trajectory_stream(_read(path), path, questions)
 
 
 def from_export(path: str | Path, questions: str | Path | None = None) -> Stream:
@@ -119,8 +182,7 @@ def _export_stream(value: Any, path: str | Path, questions: str | Path | None) -
     episodes = [episode.model_copy(update={"scope": "default"}) for episode in export.episodes]
     episodes.sort(key=lambda episode: (episode.created_at, episode.index))
     if questions is not None:
-        asked = _parsed(list[Question], _read(questions), f"{questions} is not a list of questions")
-        return Stream(Path(path).name, episodes, asked)
+        return Stream(Path(path).name, episodes, _questions_in(questions))
     if not (asked := list(_revisits(episodes))):
         raise ConfigError(
             f"No task in {path} returns to a file of an earlier one, so there is nothing to ask. "
@@ -128,6 +190,34 @@ def _export_stream(value: Any, path: str | Path, questions: str | Path | None) -
         )
     return Stream(
         f"{Path(path).name}, with questions derived from revisited files", episodes, asked
+    )
+
+
+def _questions_in(path: str | Path) -> list[Question]:
+    return _parsed(list[Question], _read(path), f"{path} is not a list of questions")
+
+
+def _trajectory_stream(value: Any, path: str | Path, questions: str | Path | None) -> Stream:
+    is_one = not isinstance(value, list) or messages_of(value)
+    runs = list(trajectories_of([value] if is_one else value, str(path)))
+    runs.sort(key=lambda run: run.episode.created_at)
+    if len({run.episode.id for run in runs}) < len(runs):
+        raise ConfigError(f"Two runs in {path} have one id. Give trials of a task one task_id.")
+    trials: dict[str, list[Trajectory]] = {}
+    for run in runs if questions is None else ():
+        trials.setdefault(run.task, []).append(run)
+    asked, left_out = [] if questions is None else _questions_in(questions), set()
+    for *earlier, last in trials.values():
+        if right := [run.episode.id for run in earlier if not run.feedback or run.feedback.good]:
+            asked.append(Question(text=last.episode.action, evidence=right))
+            left_out.add(last.episode.id)
+    runs = [run for run in runs if run.episode.id not in left_out]
+    return Stream(
+        Path(path).name,
+        [run.episode for run in runs],
+        asked,
+        {run.episode.id: run.trace for run in runs},
+        {run.feedback.id: run.feedback for run in runs if run.feedback},
     )
 
 
@@ -205,11 +295,28 @@ def _turns(
 
 def _read(path: str | Path) -> Any:
     try:
-        return json.loads(Path(path).expanduser().read_bytes())
+        return _decoded(Path(path).expanduser().read_bytes())
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid JSON: {error}.") from None
+
+
+def _decoded(data: bytes) -> Any:
+    """JSON, or a list of the values in JSON Lines."""
+    text = data.decode(json.detect_encoding(data))
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+    values = []
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            values += [json.loads(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise ValueError(f"{error.msg} on line {number}") from None
+    return values
 
 
 def _parsed(shape: type[T], value: Any, complaint: str) -> T:
