@@ -21,6 +21,7 @@ from arc._core.time_zone import TimeZone
 from arc._core.usage import Tokens, Usage
 
 FORMAT_VERSION = 1
+RERUN = "rerun"  # starts the id of the episode that stands for a rerun's writes
 
 EpisodeStatus = Literal["completed", "incomplete", "failed", "timed_out", "step_limit", "cancelled"]
 RunStatus = Literal["completed", "failed", "paused", "cancelled"]
@@ -95,6 +96,11 @@ class Figure(BaseModel):
     place: str = ""  # in that document, such as "page 2" or "line 14"
     line: int = 0  # of that call's output
     excerpt: str = ""
+
+
+def is_rerun(episode_id: str) -> bool:
+    """Such an episode holds no finding, so it stays out of memory."""
+    return episode_id.startswith(f"{RERUN}_")
 
 
 def unverified_in(sources: Mapping[str, ValueSource]) -> list[str]:
@@ -188,10 +194,11 @@ class Step(BaseModel):
     input: dict[str, Any] = {}  # whole, with secrets masked; empty unless the tool is Arc's own
     at: float  # when it ended, in Unix time
     failed: bool = False
+    raised: bool = False  # it printed a Python traceback, whatever its exit code
     scratch: bool = False  # it changed files that only its sandbox has
     read: dict[str, str] = {}  # SHA-256 by path, empty where it is not known
     wrote: dict[str, str] = {}  # likewise, and empty for a file that it deleted
-    # The figures in `input` that the model had seen in some output, and so did not compute here.
+    # The figures in `input` that the model took from some output, as they were or in its head.
     typed: list[Figure] = []
     shown: list[str] = []  # the files that the model itself had read since the step before
 
@@ -206,6 +213,7 @@ class EpisodeCode(Record):
 
     task_id: str
     steps: list[Step]
+    contents: dict[str, str] = {}  # by a delivered Office file's SHA-256, its content's digest
 
 
 class EpisodeTrace(BaseModel):
