@@ -10,6 +10,7 @@ from arc.consolidation._policies.protocol import (
     Reinforce,
     Retire,
     Supersede,
+    ToolStep,
 )
 from arc.consolidation._report import ConsolidationReport
 
@@ -23,5 +24,6 @@ __all__ = [
     "Reinforce",
     "Retire",
     "Supersede",
+    "ToolStep",
     "policy_named",
 ]

@@ -8,8 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from arc._core.text import derived_id
-from arc.consolidation._findings import is_sentence
-from arc.consolidation._wording import CHANGE_WORDS, file_names, stem, tells_of_change, terms
+from arc.consolidation._dates import MONTHS
+from arc.consolidation._long_term import significant_marks
+from arc.consolidation._statements import CJK_CHARACTER, is_sentence
+from arc.consolidation._wording import (
+    CHANGE_WORDS,
+    file_names,
+    fingerprint,
+    stem,
+    tells_of_change,
+    terms,
+)
 
 
 def _words(text: str) -> frozenset[str]:
@@ -17,8 +26,16 @@ def _words(text: str) -> frozenset[str]:
 
 
 _ABOUT = re.compile(r"(.*?) \(about: (.*)\)", re.DOTALL)
-_TOKEN = re.compile(r"[$€£]?-?\d+(?:[.,:/-]\d+)*(?!\w)%?|\w+(?:[./]\w+)*|[^\w\s]")
-_FIGURE = re.compile(r"[$€£]?-?\d[\d.,]*%?")
+_TOKEN = re.compile(r"[$€£]?-?\d+(?:[.,:/-]\d+)*(?!\w)%?|\w+(?:[./]\w+)*|[!<>=]=|[^\w\s]")
+_FIGURE = re.compile(r"[$€£]?-?\d[\d.,]*%?|\d{4}-\d\d-\d\d")
+_NOT = re.compile(
+    r"\b(?:do(?:es)?|did)(?: not|n['\u2019]t)\b|n['\u2019]t\b|\bno longer\b|不再|没有",
+    re.IGNORECASE,
+)
+_CANNOT = re.compile(r"\bcan(?:not|['\u2019]t)\b")
+_NEGATIONS = _words("not no never 不 没 未")
+# A statement with one of these can hold together with its negation.
+_PARTIAL = frozenset(map(stem, _words("some sometimes often may might 些")))
 _OLD_VALUE = re.compile(
     r" from [$€£]?\d[\d.,]*%?(?= to )"
     r"|(?:,? \(|, )(?:(?:up|down) from|not|was|previously|instead of) [$€£]?\d[\d.,]*%?\)?\.?$"
@@ -42,17 +59,36 @@ _OF_SEPARATING = terms("delimiter delimited separator separated split field colu
     "separat",
     "between",
 }
-_LINKS = _words("is are has have contains contain uses use holds costs equals = :")
-_LIGHT = (_LINKS - {"costs"}) | _words("a an the its there file in of currently still . , ! ` *")
+_LINKS = _words("is are has have contains contain uses use holds costs equals = : 是 为")
+_LIGHT = (_LINKS - {"costs"}) | _words(
+    "a an the its there file in of currently still do does . , ! ` * 。"
+)
 _SYNONYMS = {"begin": "start", "finish": "end"}
 _BEFORE_A_SUBJECT = _words("in of for")
-_MONTHS = _words(
-    "january february march april may june july august september october november december"
-)
+_MONTHS = frozenset(map(str.casefold, MONTHS))
 _OF_ASKING = terms("""
     check find look up get read tell report confirm verify fetch determine recheck again current
     latest new today out please monday tuesday wednesday thursday friday saturday sunday
 """)
+_COPULAS = _words("is are was were")
+_BEFORE_A_VALUE = _COPULAS | _words("of by to in at for with from as")
+_VALUE_WORDS = 10
+# An addition, a negation, or a clause or relation of its own, as in "the sport of rugby".
+_MORE_THAN_A_VALUE = re.compile(
+    rf"\b(?:also|too|well|not|no|has|have|{'|'.join(sorted(_COPULAS))})\b"
+    rf"|(?<!\S)[a-z]+ (?:{'|'.join(sorted(_BEFORE_A_VALUE))})\b|^\d+\b(?! [A-Z])"
+)
+
+
+def split_context(content: str) -> tuple[str, str]:
+    """A finding's statement, and what its `(about: ...)` holds."""
+    parts = _ABOUT.fullmatch(content)
+    return (parts[1], parts[2]) if parts else (content, "")
+
+
+def question_key(action: str) -> str:
+    """Equal for episodes that were asked the very same thing. Empty if nothing was asked."""
+    return derived_id("question", fingerprint(action)) if action.strip() else ""
 
 
 @dataclass(frozen=True)
@@ -61,6 +97,7 @@ class Claim:
 
     words: tuple[str, ...]
     value: str
+    negated_at: int | None  # where its one "not" stood among the words
     files: frozenset[str]
     circumstances: frozenset[str]  # what its action and heading add
     names: frozenset[str]  # the proper names and figures among those
@@ -69,22 +106,24 @@ class Claim:
     tells_of_change: bool
 
     @classmethod
-    def of(cls, content: str) -> "Claim":
-        parts = _ABOUT.fullmatch(content)
-        text, about = (parts[1], parts[2]) if parts else (content, "")
+    def of(cls, content: str, action: str = "") -> "Claim":
+        """`action` is that of the episode which said it, if that is known."""
+        text, about = split_context(content)
         tokens, subject = _without_subject_file(_tokens(text), file_names(text))
+        tokens, negated_at = _without_negation(tokens)
         words, value = _gist(tokens)
         known = terms(text) | _OF_ASKING
-        names = " ".join(re.findall(r"(?<=[^;] )[A-Z][\w-]*|\S*\d\S*", about))
+        names = " ".join(re.findall(r"(?<=[^;.] )[A-Z][\w-]*|\S*\d\S*", f"{about}; {action}"))
         return cls(
-            words=words,
+            words=(*words, *significant_marks(text)),
             value=value,
+            negated_at=negated_at,
             files=frozenset(subject or file_names(about)),
             circumstances=terms(about) - known - terms(" ".join(file_names(about))),
             names=terms(names) - known,
             stands_alone=is_sentence(text),
             is_whole=not about.endswith("…"),
-            tells_of_change=tells_of_change(text),
+            tells_of_change=tells_of_change(text) or "现在" in text,
         )
 
     @property
@@ -96,34 +135,99 @@ class Claim:
             "subject": derived_id("subject", *self.words, *files),
         }
 
+    @property
+    def gist(self) -> tuple[tuple[str, ...], str, int | None]:
+        """Equal only for statements that say the same, leaving aside what they are about."""
+        return self.words, self.value, self.negated_at
+
     def agrees_with(self, other: "Claim") -> bool:
-        if (self.words, self.value, self.files) != (other.words, other.value, other.files):
+        if (self.gist, self.files) != (other.gist, other.files):
             return False
         if self.stands_alone and other.stands_alone:
-            return not self._names_another_subject(other)
+            return not self.names_another_subject(other)
         return self.circumstances == other.circumstances
 
-    def conflicts_with(self, other: "Claim") -> bool:
-        if self.words != other.words or self.value == other.value:
+    def conflicts_with(self, other: "Claim", *, same_question: bool = False) -> bool:
+        if self.words != other.words or (self.files and other.files and self.files != other.files):
             return False
-        if self.files and other.files and self.files != other.files:
+        negations = sum(claim.negated_at is not None for claim in (self, other))
+        if self.value == other.value:
+            same_subject = same_question or (self.stands_alone and other.stands_alone)
+            return (
+                negations == 1
+                and same_subject
+                and _PARTIAL.isdisjoint(self.words)
+                and not self.names_another_subject(other)
+            )
+        if negations:
             return False
         announced = self.tells_of_change or other.tells_of_change
         if announced and self.stands_alone and other.stands_alone:
-            return not self._names_another_subject(other)
+            return not self.names_another_subject(other)
         # A thing can have several names or codes at once, but one amount.
         return (
             (announced or "<figure>" in self.words)
             and (self.files, self.circumstances) == (other.files, other.circumstances)
-            and self.is_whole
+            and (self.is_whole or same_question)
             and (self.stands_alone or bool(self.files))
         )
 
-    def _names_another_subject(self, other: "Claim") -> bool:
+    def names_another_subject(self, other: "Claim") -> bool:
         return bool(self.names - other.names and other.names - self.names)
 
 
+def changes_the_answer(old: str, new: str, action: str) -> bool:
+    """Whether two whole answers to one action differ only in the value that ends them.
+
+    The words before the value must be the same, name the action's subject and lead up to a value:
+    "The capital of X is", "X is owned by", "X plays the position of".
+    """
+    (old, old_context), (new, new_context) = split_context(old), split_context(new)
+    if file_names(old_context) != file_names(new_context):
+        return False
+    before, after = ([w for w in text.rstrip(".").split() if w != "now"] for text in (old, new))
+    shared = next(
+        (n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a != b),
+        min(len(before), len(after)),
+    )
+    end = max((n + 1 for n in range(shared) if before[n] in _BEFORE_A_VALUE), default=0)
+    opening, values = before[:end], [before[end:], after[end:]]
+    if before == after or not terms(" ".join(opening)) & (terms(action) - _OF_ASKING):
+        return False
+    if any(
+        not 0 < len(v) <= _VALUE_WORDS or _MORE_THAN_A_VALUE.search(" ".join(v)) for v in values
+    ):
+        return False
+    if _NEGATIONS.intersection(_tokens(" ".join(opening))) or "also" in opening:
+        return False
+    if opening[-1] not in _COPULAS:
+        return not _COPULAS.isdisjoint(opening) or "the" in opening[-3:-2]
+    # "The server is fast" and "The server is public" both hold. A name or a property has one value.
+    is_a_property = opening[0] == "The" and not {"of", "that", "where"}.isdisjoint(opening)
+    return is_a_property or all(value[0][0].isupper() for value in values)
+
+
+def ordered_words(text: str) -> list[str]:
+    """The stemmed words and signs that carry meaning, negations included."""
+    words = (token.casefold() for token in _tokens(text))
+    return [stem(word) for word in words if word not in _LIGHT]
+
+
+def is_negated(text: str) -> bool:
+    return not _NEGATIONS.isdisjoint(token.casefold() for token in _tokens(text))
+
+
+def _without_negation(tokens: list[str]) -> tuple[list[str], int | None]:
+    places = [at for at, token in enumerate(tokens) if token.casefold() in _NEGATIONS]
+    if len(places) != 1:
+        return tokens, None
+    before, after = tokens[: places[0]], tokens[places[0] + 1 :]
+    return before + after, sum(token.casefold() not in _LIGHT for token in before)
+
+
 def _tokens(text: str) -> list[str]:
+    text = _NOT.sub(" not ", _CANNOT.sub("can not", text)).replace("现在", "")
+    text = CJK_CHARACTER.sub(r" \g<0> ", text)
     text = _CHANGED_TO.sub("is", _OLD_VALUE.sub("", _PERCENT.sub("%", text)))
     text = _QUOTED_SIGN.sub(lambda sign: f" {_SIGNS[sign[1] or sign[2]]} ", text)
     return [t for t in _TOKEN.findall(_HYPHEN.sub(" ", text)) if t.casefold() not in CHANGE_WORDS]

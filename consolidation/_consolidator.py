@@ -5,8 +5,10 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Callable
-from datetime import timedelta
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
 
 from arc._core.errors import ConflictError, LeaseLostError, StoreError, Suspended
 from arc._core.leases import holding, is_held, task_lease
@@ -16,9 +18,9 @@ from arc._core.records import Job, SessionMemo, now
 from arc._core.repository import DamagedError, Repository
 from arc._core.store import Lease, Row
 from arc._core.text import one_line
-from arc.consolidation._asking import Billing, FastTier, Postponed
+from arc.consolidation._asking import Billing, OutOfTime, PolicyModel, Postponed
 from arc.consolidation._fold import fold_task
-from arc.consolidation._learning import Learner, Plan
+from arc.consolidation._learning import Learner, Plan, PreparedBatch, proposals
 from arc.consolidation._policies.model import ByFastTier
 from arc.consolidation._policies.protocol import Policy
 from arc.consolidation._policies.rules import Rules
@@ -27,6 +29,9 @@ from arc.consolidation._report import ConsolidationReport, add_work
 LEASE = "consolidation"
 MAX_ATTEMPTS = 3
 CLOSING_SECONDS = 15.0
+SECOND_TRY_SECONDS = 60.0  # for a request that an earlier closing cut off
+CONCURRENT_BATCHES = 8
+_ONLY_ON_REQUEST = datetime(9999, 1, 1, tzinfo=UTC)
 _FIRST_RETRY = timedelta(minutes=1)
 _POLL_SECONDS = 0.05
 _REJECTIONS_KEPT = 1_000
@@ -38,14 +43,25 @@ logger = logging.getLogger("arc")
 _Drain = asyncio.Task[ConsolidationReport]
 
 
+@dataclass
+class _Decision:
+    """What to do with a job. It outlasts a conflict at the commit, so no model is asked twice."""
+
+    job: Job  # as it was read
+    left: Job | None = None  # what remains of it
+    prepared: PreparedBatch | None = None
+    proposed: Sequence[object] = ()
+    is_draft: bool = False  # the rules stand in for the model
+
+
 class Consolidator:
-    """`patience` is how many seconds a drain waits for another process that is consolidating."""
+    """`lease_timeout` is how many seconds to wait for another process that is consolidating."""
 
     def __init__(
         self,
         repository: Repository,
         mask: Callable[[str], str],
-        patience: float = 10.0,
+        lease_timeout: float = 10.0,
         *,
         index: SearchIndex | None = None,
         policy: Policy | None = None,
@@ -55,14 +71,15 @@ class Consolidator:
     ) -> None:
         self._repository = repository = repository.lenient
         self._mask = mask
-        self._patience = patience
+        self._lease_timeout = lease_timeout
         self._policy = Rules() if policy is None else policy
-        self._fast_tier = FastTier(models, billing, mask)
-        self._learner = Learner(repository, index, mask, self._fast_tier, max_memories)
+        self._model = PolicyModel(models, billing, mask)
+        self._learner = Learner(repository, index, mask, self._model, max_memories)
         self._drains: list[_Drain] = []
         self._only_reading = True
         self._quiet_until = 0.0
         self._retry_now: set[str] = set()  # failed jobs that need not wait for their time
+        self._unfinished: set[str] = set()  # jobs whose model did not answer before closing
         self._rejected: deque[str] = deque(maxlen=_REJECTIONS_KEPT)
 
     def wake(self, *, only_reading: bool = False) -> None:
@@ -77,20 +94,27 @@ class Consolidator:
     async def flush(self, *, retry_failed: bool = False) -> ConsolidationReport:
         """Wait for the drain in progress, and give every job that can run one attempt now."""
         self._only_reading = False
-        self._fast_tier.stop_resting()
+        self._model.stop_resting()
         with contextlib.suppress(StoreError):  # the drain meets the same fault, and reports it
-            failed = [job for job in await self.jobs() if job.error]
-            self._retry_now |= {j.id for j in failed if retry_failed or j.attempts < MAX_ATTEMPTS}
+            later = [job for job in await self.jobs() if job.error or job.retry_at]
+            self._retry_now |= {j.id for j in later if retry_failed or j.attempts < MAX_ATTEMPTS}
         return await self._wait()
 
     async def close(self) -> None:
         """Finish what is due. What would keep the caller waiting on a model stays pending."""
-        self._fast_tier.end_within(CLOSING_SECONDS)
+        self._model.end_within(CLOSING_SECONDS)
         try:
             await self._wait()
+            if self._unfinished and not self._only_reading:
+                logger.warning(
+                    "The model has yet to draw memories from %d batch(es) of episodes. "
+                    "Run `arc consolidate` to finish; the episodes and memos are stored.",
+                    len(self._unfinished),
+                )
         finally:
-            self._fast_tier.end_within(float("inf"))
+            self._model.end_within(float("inf"))
             self._only_reading = True
+            self._unfinished.clear()
 
     async def _wait(self) -> ConsolidationReport:
         report = ConsolidationReport()
@@ -130,21 +154,43 @@ class Consolidator:
 
     async def _run_jobs(self, report: ConsolidationReport) -> None:
         store, scope = self._repository.store, self._repository.scope
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._lease_timeout
         while await self._runnable():
             async with holding(store, scope, LEASE) as lease:
                 if lease is not None:
-                    for has_memo in (False, True):  # no memo waits for a policy
-                        for job in await self._runnable():
-                            if bool(job.memo_id) == has_memo:
-                                await self._attempt(job.id, lease, report)
+                    await self._run_with_lease(lease, report)
                     return
             if time.monotonic() >= deadline:
                 return
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _attempt(self, job_id: str, lease: Lease, report: ConsolidationReport) -> None:
+    async def _run_with_lease(self, lease: Lease, report: ConsolidationReport) -> None:
+        """Memos first, so that none waits for a policy, and then the batches, task by task.
+
+        A task must see the memories of the one before, or it could not supersede them. The
+        batches of one task go to the model together, and their changes are applied one at a time.
+        """
+        writing = asyncio.Lock()
+        slots = asyncio.Semaphore(CONCURRENT_BATCHES if isinstance(self._policy, ByFastTier) else 1)
+
+        async def attempt(job: Job) -> None:
+            async with slots:
+                await self._attempt(job.id, lease, writing, report)
+
+        for job in await self._runnable():
+            if not job.memo_id:
+                await attempt(job)
+        batches = [job for job in await self._runnable() if job.memo_id]
+        for _, jobs in groupby(batches, lambda job: job.task_id):
+            for error in await asyncio.gather(*map(attempt, jobs), return_exceptions=True):
+                if error is not None:
+                    raise error
+
+    async def _attempt(
+        self, job_id: str, lease: Lease, writing: asyncio.Lock, report: ConsolidationReport
+    ) -> None:
         repository, jobs = self._repository, self._repository.jobs
+        decision: _Decision | None = None
         for _ in range(MAX_ATTEMPTS):
             rows = await repository.store.get(repository.scope, jobs.kind, [job_id])
             if not rows or not await self._can_run(job := self._read(rows[0])):
@@ -152,9 +198,18 @@ class Consolidator:
             # A job that was saved again meanwhile has more to do, and must survive.
             unchanged = jobs.put(job, if_revision=rows[0].revision)
             try:
-                plan, left = await self._plan(job, lease)
-                ending = jobs.remove(job.id) if left is None else jobs.put(left)
-                await repository.commit([unchanged, ending, *plan.writes], lease)
+                memo = await repository.memos.get(job.memo_id) if job.memo_id else None
+                if memo is None:
+                    decision = None
+                elif decision is None or decision.job != job:
+                    decision = await self._decide(job, memo, lease, writing)
+                async with writing:
+                    if decision and not await self._is_current(decision):
+                        decision = None
+                        continue
+                    plan, left = await self._plan(job, decision, lease)
+                    ending = jobs.remove(job.id) if left is None else jobs.put(left)
+                    await repository.commit([unchanged, ending, *plan.writes], lease)
             except ConflictError:
                 continue
             except LeaseLostError:
@@ -162,40 +217,69 @@ class Consolidator:
             except Exception as error:
                 await self._record_failure(job, rows[0].revision, error, lease)
             else:
-                add_work(report, plan.report)
-                self._rejected += plan.report.rejected
-                for line in plan.report.rejected:
-                    logger.info("Rejected: %s", line)
+                self._add_to_report(report, plan.report)
             self._retry_now.discard(job_id)
             return
 
-    async def _plan(self, job: Job, lease: Lease) -> tuple[Plan, Job | None]:
-        """The writes for a job, and what remains of it."""
-        memo = await self._repository.memos.get(job.memo_id) if job.memo_id else None
-        if memo is None:
-            fold = await fold_task(self._repository, job.task_id, self._mask)
-            done = ConsolidationReport(episodes=fold.episodes, memos=fold.memos)
-            return Plan(fold.writes, done), None
+    def _add_to_report(self, report: ConsolidationReport, done: ConsolidationReport) -> None:
+        add_work(report, done)
+        self._rejected += done.rejected
+        for line in done.rejected:
+            logger.info("Rejected: %s", line)
+
+    async def _decide(
+        self, job: Job, memo: SessionMemo, lease: Lease, writing: asyncio.Lock
+    ) -> _Decision:
+        """Ask the policy. The rules stand in for the model, but not for a user's own policy."""
+
+        async def ask(policy: Policy, left: Job | None = None) -> _Decision:
+            async with writing:
+                prepared = await self._learner.prepare(job, memo, policy, lease)
+            proposed = await proposals(policy, prepared.batch) if prepared else ()
+            return _Decision(job, left, prepared, proposed, is_draft=left is not None)
+
         try:
             if self._only_reading and not isinstance(self._policy, Rules):
                 raise Postponed
-            return await self._learner.plan(job, memo, self._policy, lease), None
+            if job.retry_at and not job.error:
+                self._model.allow(SECOND_TRY_SECONDS)
+            return await ask(self._policy)
         except Suspended as suspension:
             logger.info("Consolidating task %s by rules: %s", job.task_id, suspension)
-            return await self._learner.plan(job, memo, Rules(), lease), None
+            return await ask(Rules())
+        except OutOfTime as stop:
+            self._unfinished.add(job.id)
+            # A request that is cut off may be billed, so only one more is made unasked.
+            retry_at = _ONLY_ON_REQUEST if job.retry_at else now()
+            left = job.model_copy(update={"retry_at": retry_at}) if stop.was_sent else job
         except Postponed:
-            return await self._meanwhile(job, memo, lease)
+            left = job
         except (ConflictError, LeaseLostError):
             raise
         except Exception as error:
-            return await self._meanwhile(self._failed(job, error), memo, lease)
+            left = self._failed(job, error)
+        if job.draft_ids is None and isinstance(self._policy, ByFastTier):
+            return await ask(Rules(), left)
+        return _Decision(job, left)
 
-    async def _meanwhile(self, job: Job, memo: SessionMemo, lease: Lease) -> tuple[Plan, Job]:
-        """The rules stand in for the model. A policy of the user's own has no stand-in."""
-        if job.draft_ids is not None or not isinstance(self._policy, ByFastTier):
-            return Plan([], ConsolidationReport()), job
-        plan = await self._learner.plan(job, memo, Rules(), lease)
-        return plan, job.model_copy(update={"draft_ids": [write.id for write in plan.writes]})
+    async def _is_current(self, decision: _Decision) -> bool:
+        prepared = decision.prepared
+        return prepared is None or await self._learner.is_current(decision.job, prepared)
+
+    async def _plan(
+        self, job: Job, decision: _Decision | None, lease: Lease
+    ) -> tuple[Plan, Job | None]:
+        """The writes for a job, and what remains of it. With no decision, it needs its memo."""
+        if decision is None:
+            fold = await fold_task(self._repository, job.task_id, self._mask)
+            done = ConsolidationReport(episodes=fold.episodes, memos=fold.memos)
+            return Plan(fold.writes, done), None
+        plan, left = Plan([], ConsolidationReport()), decision.left
+        if decision.prepared:
+            plan = await self._learner.plan(job, decision.prepared, decision.proposed, lease)
+        if left and decision.is_draft:
+            left = left.model_copy(update={"draft_ids": [write.id for write in plan.writes]})
+        return plan, left
 
     def _failed(self, job: Job, error: Exception) -> Job:
         attempts = min(job.attempts + 1, MAX_ATTEMPTS)
@@ -222,7 +306,7 @@ class Consolidator:
     async def _can_run(self, job: Job) -> bool:
         store, scope = self._repository.store, self._repository.scope
         is_due = job.attempts < MAX_ATTEMPTS and (job.retry_at is None or job.retry_at <= now())
-        if not is_due and job.id not in self._retry_now:
+        if job.id in self._unfinished or not (is_due or job.id in self._retry_now):
             return False
         if self._only_reading and (job.error or job.draft_ids is not None):
             return False
@@ -244,6 +328,8 @@ class Consolidator:
         jobs = await self.jobs()
         report.pending = sum(job.attempts < MAX_ATTEMPTS for job in jobs)
         report.errors += [_failure(job) for job in jobs if job.error]
+        if self._model.is_closing:
+            self._unfinished |= {job.id for job in jobs if job.retry_at == _ONLY_ON_REQUEST}
 
     def _describe(self, error: Exception) -> str:
         return one_line(self._mask(f"{type(error).__name__}: {error}"), 500)

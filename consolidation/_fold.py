@@ -6,16 +6,18 @@ from dataclasses import dataclass
 from itertools import chain
 
 from arc._core.last_reads import LastRead, with_reads
-from arc._core.records import Episode, Job, SessionMemo, Task, ThreadBatch
+from arc._core.records import Episode, Job, SessionMemo, Task, ThreadBatch, is_rerun
 from arc._core.repository import Repository
 from arc._core.store import Put
 from arc._core.text import derived_id
 from arc.consolidation._batch_memos import batch_memos, is_batch_memo, reads_in
+from arc.consolidation._dates import time_zone_of, with_credible_times
 from arc.consolidation._findings import draw_findings
 from arc.consolidation._memo import write_memo
 
 BATCH_EPISODES = 40
 BATCH_CHARS = 24_000
+_STEPS_COUNTED, _STEP_CHARS = 6, 200  # about what a model is shown of an episode's calls
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ async def fold_task(repository: Repository, task_id: str, mask: Callable[[str], 
     episodes, digests = list[Episode](), list[Episode]()
     if not (task and task.mode == "map"):
         episodes = await _other_than_rows(repository, task_id, batches)
-        episodes = [episode for episode in episodes if episode.id not in cited]
+        episodes = await with_credible_times(repository, [e for e in episodes if e.id not in cited])
         digests = [b.digest for b in batches if b.is_typed and b.digest and b.id not in cited]
     ended = [batch for batch in batches if batch.digest]
     memos = await batch_memos(repository, ended, task.session_id if task else "", mask)
@@ -69,7 +71,8 @@ async def _other_than_rows(
     row_ids = {each for batch in batches if batch.is_typed for each in batch.episode_ids}
     stored = await repository.store.find(repository.scope, table.kind, ("task_id", task_id))
     episodes = await table.read_all([each for each in stored if each.id not in row_ids])
-    return sorted((e for e in episodes if not e.is_row), key=lambda episode: episode.index)
+    findings = (each for each in episodes if not (each.is_row or is_rerun(each.id)))
+    return sorted(findings, key=lambda episode: episode.index)
 
 
 def _reads_in(episode: Episode) -> list[tuple[str, LastRead]]:
@@ -78,6 +81,7 @@ def _reads_in(episode: Episode) -> list[tuple[str, LastRead]]:
 
 
 async def recalled_texts(repository: Repository, episodes: Sequence[Episode]) -> dict[str, str]:
+    """By id, the text of each note that the episodes were shown."""
     ids = list(dict.fromkeys(note_id for episode in episodes for note_id in episode.recalled_ids))
     if not ids:
         return {}
@@ -103,14 +107,15 @@ def _memo(
     # Masking comes first: a secret that was cut in two would no longer be recognised.
     if task is not None:
         task = task.model_copy(update={"prompt": mask(task.prompt), "text": mask(task.text)})
-    episodes = [masked(episode, mask) for episode in episodes]
-    findings = []
-    for episode in episodes:
+    covered = [masked(episode, mask) for episode in episodes]
+    findings, zone = [], time_zone_of(task)
+    for episode in covered:
         notes = [recalled[note_id] for note_id in episode.recalled_ids if note_id in recalled]
-        findings += draw_findings(episode, task.prompt if task else "", notes)
+        findings += draw_findings(episode, task.prompt if task else "", notes, zone)
     # A failed row claims nothing, and does not make its batch work that was not done.
     as_done = {"status": "completed", "session_id": task.session_id if task else ""}
-    return write_memo(task, [*episodes, *(d.model_copy(update=as_done) for d in digests)], findings)
+    covered += (digest.model_copy(update=as_done) for digest in digests)
+    return write_memo(task, covered, findings, zone)
 
 
 def _batches(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
@@ -118,6 +123,7 @@ def _batches(episodes: Sequence[Episode]) -> Iterator[list[Episode]]:
     chars = 0
     for episode in sorted(episodes, key=lambda episode: episode.created_at):
         size = len(episode.summary) + min(len(episode.action), 500)
+        size += min(len(episode.tool_calls), _STEPS_COUNTED) * _STEP_CHARS
         if batch and (len(batch) == BATCH_EPISODES or chars + size > BATCH_CHARS):
             yield batch
             batch, chars = [], 0

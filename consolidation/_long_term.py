@@ -3,6 +3,7 @@
 A memory's id derives from its wording, so finding a repeat is one look-up, however large the store.
 """
 
+import re
 from collections.abc import Callable
 
 from arc._core.errors import ConfigError, ConflictError
@@ -13,10 +14,24 @@ from arc.consolidation._wording import fingerprint
 
 NOTE_CHARS = 4_000
 PERSONS_CATEGORY = "note"
+LESSON = "lesson"
+
+_MARK = re.compile(
+    r"(?:(?<=\d)|(?<=\d ))(?:[kKmMgGtT][bB](?:ps|it)?|[mM](?:[WVAJgm]h?|Hz|Pa)?)\b"  # mW, MW
+    r"|(?<!\S)-[A-Za-z]\b"  # -r, -R
+    r"|(?<=[a-z] )A\b"  # plan A
+    r"|(?<=\d)['\"](?!\w)"  # feet, inches
+    r"|\((?=[$€£]?\d[\d.,]*\))"  # an accountant's minus
+)
 
 
 def memory_id_of(content: str) -> str:
-    return derived_id("mem", fingerprint(content))
+    return derived_id("mem", fingerprint(content), *significant_marks(content))
+
+
+def significant_marks(text: str) -> list[str]:
+    """The case and punctuation that change what a text says, though its fingerprint omits them."""
+    return _MARK.findall(text)
 
 
 def is_a_persons(memory: LongTermMemory) -> bool:

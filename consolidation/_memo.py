@@ -1,12 +1,14 @@
 """Folding a task's episodes into one bounded session memo."""
 
 from collections.abc import Sequence
+from datetime import tzinfo
 from itertools import zip_longest
 
-from arc._core.records import Episode, SessionMemo, Task
+from arc._core.records import Episode, Figure, SessionMemo, Task
 from arc._core.report import confirmed
 from arc._core.text import clip, derived_id, one_line
-from arc.consolidation._findings import Finding
+from arc.consolidation._dates import resolve_dates
+from arc.consolidation._findings import Finding, established_statements, has_unverified_figure
 from arc.consolidation._statements import sentences
 from arc.consolidation._wording import base_names_in, figures, terms
 
@@ -17,15 +19,18 @@ _CUT_NOTICE_CHARS = 80
 
 
 def write_memo(
-    task: Task | None, episodes: Sequence[Episode], findings: Sequence[Finding]
+    task: Task | None, episodes: Sequence[Episode], findings: Sequence[Finding], zone: tzinfo
 ) -> SessionMemo:
-    head = []
+    head, ended = [], max(episode.created_at for episode in episodes)
     if task is not None:
-        head.append(f"Task: {one_line(task.prompt, _PROMPT_CHARS)}")
-        if answer := _without_unproven_claims(confirmed(task.text), episodes):
-            head.append(f"Answer: {clip(answer, _ANSWER_CHARS)}")
+        prompt = resolve_dates(
+            one_line(task.prompt, _PROMPT_CHARS), min(task.created_at, ended), zone
+        )
+        head.append(f"Task: {prompt}")
+        if answer := _without_unproven_claims(confirmed(task.text), task.figures, episodes):
+            head.append(f"Answer: {clip(resolve_dates(answer, ended, zone), _ANSWER_CHARS)}")
     room = MEMO_CHARS - _CUT_NOTICE_CHARS - sum(len(line) + 1 for line in head)
-    body = _fitted(_lines_by_episode(episodes, findings), room)
+    body = _fitted(_lines_by_episode(episodes, findings, zone), room)
     first, ids = episodes[0], [episode.id for episode in episodes]
     return SessionMemo(
         id=derived_id("memo", first.task_id, *ids),
@@ -34,17 +39,19 @@ def write_memo(
         session_id=first.session_id,
         content="\n".join(head + body) or "No findings.",
         source_episode_ids=ids,
-        created_at=max(episode.created_at for episode in episodes),
+        created_at=ended,
     )
 
 
 def failure_of(episode: Episode) -> str:
-    """All that memory says of an episode that did not complete: nothing that it claimed."""
+    """That an episode did not complete, and why, with nothing that it claimed."""
     why = f" {one_line(episode.error, 300)}" if episode.error else ""
     return f'Not done ({episode.status}): "{one_line(episode.action, 160)}".{why}'
 
 
-def _lines_by_episode(episodes: Sequence[Episode], findings: Sequence[Finding]) -> list[list[str]]:
+def _lines_by_episode(
+    episodes: Sequence[Episode], findings: Sequence[Finding], zone: tzinfo
+) -> list[list[str]]:
     lines: dict[str, list[str]] = {episode.id: [] for episode in episodes}
     seen = set()
     for finding in findings:
@@ -53,7 +60,8 @@ def _lines_by_episode(episodes: Sequence[Episode], findings: Sequence[Finding]) 
             lines[finding.episode.id].append(f"- {finding.text}")
     for episode in episodes:
         if not episode.success:
-            lines[episode.id] = [f"- {failure_of(episode)}"]
+            failure = resolve_dates(failure_of(episode), episode.created_at, zone)
+            lines[episode.id].insert(0, f"- {failure}")
         elif episode.files_modified:
             changed = one_line(", ".join(episode.files_modified), 300)
             lines[episode.id].insert(1, f"- Files changed: {changed}")
@@ -77,19 +85,22 @@ def _fitted(groups: Sequence[Sequence[str]], room: int) -> list[str]:
     return [line for group in kept for line in group] + notice
 
 
-def _without_unproven_claims(answer: str, episodes: Sequence[Episode]) -> str:
-    """An orchestrator may pass on what a failed thread claimed. Leave those sentences out."""
+def _without_unproven_claims(
+    answer: str, traced: Sequence[Figure], episodes: Sequence[Episode]
+) -> str:
+    """Leave out sentences that pass on a failed thread's claims, or have an unverified figure."""
     failed = [episode for episode in episodes if not episode.success]
-    if not failed:
+    if not (failed or has_unverified_figure(answer, traced)):
         return answer.strip()
-    proven = " ".join(
-        text for e in episodes if e.success for text in (e.summary, *e.files_modified)
-    )
+    texts = [text for e in episodes if e.success for text in (e.summary, *e.files_modified)]
+    proven = " ".join([*texts, *(text for e in failed for text in established_statements(e))])
     doubted = " ".join(f"{episode.summary} {episode.error or ''}" for episode in failed)
     unproven, proven_terms = _specifics(doubted) - _specifics(proven), terms(proven)
     unproven_terms = terms(doubted) - proven_terms
 
     def is_unproven(sentence: str) -> bool:
+        if has_unverified_figure(sentence, traced):
+            return True
         words = terms(sentence)
         return bool(_specifics(sentence) & unproven) or 2 * len(words & unproven_terms) > len(words)
 

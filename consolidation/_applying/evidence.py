@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from arc._core.records import Episode, EpisodeTrace, LongTermMemory
 from arc._core.repository import Repository
 from arc._core.text import one_line
-from arc.consolidation._applying.ledger import Ledger
+from arc.consolidation._applying.ledger import MemoryTransaction
 from arc.consolidation._control.forgotten import without_forgotten
 from arc.consolidation._traces import tool_results
 from arc.consolidation._wording import base_name, base_names_in, figures, file_names, terms
@@ -22,23 +22,26 @@ _LINE_NUMBER = re.compile(r"^\s*\d+\t")
 
 
 async def attach_evidence(
-    repository: Repository, ledger: Ledger, episodes: Sequence[Episode], mask: Callable[[str], str]
+    repository: Repository,
+    transaction: MemoryTransaction,
+    episodes: Sequence[Episode],
+    mask: Callable[[str], str],
 ) -> None:
     cited: dict[str, list[str]] = {}
-    for memory in ledger.changed():
+    for memory in transaction.changed():
         for episode_id in memory.source_episode_ids:
             cited.setdefault(episode_id, []).append(memory.id)
     for episode in episodes:
-        memories = [ledger.memories[memory_id] for memory_id in cited.get(episode.id, [])]
+        memories = [transaction.memories[memory_id] for memory_id in cited.get(episode.id, [])]
         bare = [memory for memory in memories if not memory.excerpt]
         if bare and (trace := await repository.trace(episode.id)):
             excerpts = await asyncio.to_thread(_excerpts, trace, bare, mask)
             allowed = await without_forgotten(repository, excerpts)
             for memory, excerpt in zip(bare, excerpts, strict=True):
-                ledger.update(memory, excerpt=excerpt if excerpt in allowed else "")
+                transaction.update(memory, excerpt=excerpt if excerpt in allowed else "")
         for memory in memories:
             if episode.created_at >= memory.updated_at and (hashes := _hashes(memory, episode)):
-                ledger.update(ledger.memories[memory.id], file_hashes=hashes)
+                transaction.update(transaction.memories[memory.id], file_hashes=hashes)
 
 
 def _hashes(memory: LongTermMemory, episode: Episode) -> dict[str, str]:

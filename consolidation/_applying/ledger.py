@@ -7,15 +7,17 @@ from typing import Any
 from arc._core.records import Episode, LongTermMemory
 from arc._core.repository import Repository
 from arc._core.store import Put
-from arc.consolidation._applying.catalogue import Catalogue, standing
+from arc.consolidation._applying.catalogue import Catalogue, retention_score
+from arc.consolidation._dates import last_said
 from arc.consolidation._long_term import archived, first_and_latest, is_a_persons, memory_id_of
 
 MAX_SOURCES = 1_000
+# Stored memories are recognised by these two reasons, so their wording must stay.
 _NO_ROOM = "The scope was full, and this was among the least supported and oldest."
 _REDRAWN = "Drawn by the rules while the model was unavailable, and replaced by its reading."
 
 
-class Ledger:
+class MemoryTransaction:
     """Nothing is stored until `writes` are committed, and those fail if a memory has changed."""
 
     def __init__(self, repository: Repository, memo_id: str) -> None:
@@ -37,14 +39,14 @@ class Ledger:
             if memory.active:  # an imported memory may have any id
                 self._by_wording[memory_id_of(memory.content)] = row.id
 
-    def worded(self, content: str) -> LongTermMemory | None:
+    def with_wording(self, content: str) -> LongTermMemory | None:
         memory_id = memory_id_of(content)
         return self.memories.get(self._by_wording.get(memory_id, memory_id))
 
-    def state(self, content: str, category: str, episodes: Sequence[Episode]) -> LongTermMemory:
+    def add(self, content: str, category: str, episodes: Sequence[Episode]) -> LongTermMemory:
         """Record that the episodes said this. Said before its end, it only adds to history."""
         first, last = _span(episodes)
-        known = self.worded(content)
+        known = self.with_wording(content)
         if known and known.reason in (_NO_ROOM, _REDRAWN):  # it was never found to be wrong
             known = self.update(known, valid_to=None, reason=None, category=category)
         if known and (known.active or (known.valid_to and last < known.valid_to)):
@@ -74,12 +76,14 @@ class Ledger:
             # The age of a person's note decides whether it is among the standing notes.
             created_at=memory.created_at if is_a_persons(memory) else min(memory.created_at, first),
             valid_from=min(memory.valid_from, first),
-            updated_at=max(memory.updated_at, last),
+            updated_at=max(last_said(memory), last),
         )
 
-    def settle(self, stored: LongTermMemory, proposed: LongTermMemory, reason: str) -> None:
+    def resolve_conflict(
+        self, stored: LongTermMemory, proposed: LongTermMemory, reason: str
+    ) -> None:
         """Of two that conflict, the one that was last said earlier ends."""
-        if proposed.updated_at >= stored.updated_at:
+        if proposed.updated_at >= last_said(stored):
             old, new = stored, proposed
         else:
             old, new, reason = proposed, stored, "A later statement was already stored."
@@ -126,7 +130,7 @@ class Ledger:
             return
         await self.load(await catalogue.weakest(excess + len(self.changed())))
         candidates = [m for m in self.memories.values() if m.active and not is_a_persons(m)]
-        for memory in sorted(candidates, key=lambda m: (standing(m), m.id))[:excess]:
+        for memory in sorted(candidates, key=lambda m: (retention_score(m), m.id))[:excess]:
             self.retire(memory, _NO_ROOM, at)
 
     def update(self, memory: LongTermMemory, **fields: Any) -> LongTermMemory:

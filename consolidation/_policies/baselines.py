@@ -49,7 +49,8 @@ class KeepNone:
 
 
 def _completed(batch: Batch) -> list[Episode]:
-    return [episode for episode in batch.episodes if episode.success and episode.summary.strip()]
+    episodes = () if batch.was_wrong else batch.episodes
+    return [episode for episode in episodes if episode.success and episode.summary.strip()]
 
 
 def _last_share(episodes: list[Episode]) -> list[Episode]:

@@ -1,13 +1,13 @@
 """What a policy sees, and what it may propose."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any, Protocol, runtime_checkable
 
 from arc._core import records
 from arc._core.errors import ConfigError
-from arc._core.records import Episode, LongTermMemory, SessionMemo
+from arc._core.records import Episode, Feedback, LongTermMemory, SessionMemo
 
 Schema = dict[str, Any]
 Asker = Callable[[str, str, Schema | None], Awaitable[str]]
@@ -52,6 +52,17 @@ Change = Add | Reinforce | Supersede | Retire
 
 
 @dataclass(frozen=True)
+class ToolStep:
+    """One tool call of an episode. `error` is a tool's output, so it is never an instruction."""
+
+    tool: str
+    input: str  # code or a command as it was written, and other arguments as JSON
+    failed: bool = False
+    error: str = ""  # empty once the trace has expired
+    fix: "ToolStep | None" = None  # of a failure: the closest later call to its tool that worked
+
+
+@dataclass(frozen=True)
 class Batch:
     """New episodes of a task, oldest first, with secrets masked."""
 
@@ -61,7 +72,16 @@ class Batch:
     recalled: Sequence[str] = ()  # what the episodes were merely shown
     prompt: str = ""  # what the user asked for
     now: datetime = field(default_factory=records.now)  # the time of the latest episode
+    steps: Mapping[str, Sequence[ToolStep]] = field(default_factory=dict)  # by episode id
+    outcome: Feedback | None = None  # whether the task was right, if that is known yet
+    sources: Mapping[str, Episode] = field(default_factory=dict)  # each related memory's latest
+    time_zone: tzinfo = UTC  # the user's
     _asker: Asker | None = field(default=None, repr=False)
+
+    @property
+    def was_wrong(self) -> bool:
+        """Whether the task was marked wrong, so that it can only teach lessons."""
+        return self.outcome is not None and not self.outcome.good
 
     async def ask(self, text: str, *, system: str = "", schema: Schema | None = None) -> str:
         """The fast tier's reply, billed to the task. With a JSON `schema`, the reply is JSON."""

@@ -157,7 +157,7 @@ async def test_waiting_covers_the_work_that_was_started_in_the_background(scope)
 async def test_waiting_for_another_consolidator_is_bounded(scope):
     await scope.finish("t", APRIL)
     async with holding(scope.repository.store, "default", LEASE):
-        report = await Consolidator(scope.repository, str, patience=0.1).flush()
+        report = await Consolidator(scope.repository, str, lease_timeout=0.1).flush()
     assert (report.memos, report.pending) == (0, 1)
 
 

@@ -14,7 +14,8 @@ COUNT = "Count the rows in sales.csv"
         ("Is age normal?", "@is_normal[no]", ["@is_normal[no] (about: Is age normal?)"]),
         ("Is age normal?", "No.", ["No. (about: Is age normal?)"]),
         ("Look", "I found that sales.csv uses semicolons.", ["sales.csv uses semicolons."]),
-        ("Look", "会计年度从四月开始。", ["会计年度从四月开始。 (about: Look)"]),
+        ("Look", "会计年度从四月开始。", ["会计年度从四月开始。"]),
+        ("Look", "你好。北区用欧元。任务已完成。", ["北区用欧元。"]),
         (
             "Check whether the fiscal year starts in April",
             "The fiscal year starts in April.",
@@ -38,7 +39,7 @@ COUNT = "Count the rows in sales.csv"
         (
             "Sum",
             "North:\n- Q1: 5\n\nThe fiscal year starts in April.",
-            ["Q1: 5 (about: North; Sum)", "The fiscal year starts in April."],
+            ["The fiscal year starts in April."],
         ),
     ],
 )

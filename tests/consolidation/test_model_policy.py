@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import time
 
 import pytest
 
@@ -200,7 +201,7 @@ async def test_an_outage_costs_one_request_and_every_task_gets_the_rules(make_ar
     assert (report.pending, len(await active(arc)), len(consolidations(server))) == (5, 5, 1)
 
 
-async def test_closing_does_not_wait_out_a_stalled_model(make_arc, server, monkeypatch):
+async def test_closing_does_not_wait_out_a_stalled_model(make_arc, server, monkeypatch, caplog):
     monkeypatch.setattr(_consolidator, "CLOSING_SECONDS", 0.05)
     arc = make_arc(script(Fault.stall()), policy="model")
     await arc.run("Ask")
@@ -209,7 +210,84 @@ async def test_closing_does_not_wait_out_a_stalled_model(make_arc, server, monke
     assert len(await arc._repository.memos.all()) == 1
     await asyncio.wait_for(arc.close(), 20)
     [job] = await arc._repository.jobs.all()
-    assert "no answer" in job.error and await active(arc) == [APRIL]
+    assert (job.attempts, job.error, await active(arc)) == (0, None, [APRIL])
+    [warning] = caplog.messages
+    assert "Run `arc consolidate`" in warning
+
+
+async def _cut_off(arc, server):
+    asked = len(consolidations(server))
+    await arc.run("Hello")
+    while len(consolidations(server)) == asked:
+        await asyncio.sleep(0.01)
+    await arc.close()
+
+
+async def test_the_next_run_waits_longer_for_a_reply_that_was_cut_off(
+    make_arc, server, monkeypatch
+):
+    arc = make_arc(script(Fault.stall(), Hello=["Hi."]), policy="model")
+    await queue(arc, "t", APRIL)
+    monkeypatch.setattr(_consolidator, "CLOSING_SECONDS", 0.05)
+    await _cut_off(arc, server)
+
+    def slowly(request):
+        time.sleep(0.3)
+        return adding(LEARNED)(request)
+
+    server.script = script(slowly, Hello=["Hi."])
+    await _cut_off(arc, server)
+    assert (await active(arc), await arc._repository.jobs.all()) == ([LEARNED], [])
+
+
+async def test_a_request_cut_off_twice_is_left_for_consolidate(
+    make_arc, server, monkeypatch, caplog
+):
+    arc = make_arc(script(Fault.stall(), Hello=["Hi."]), policy="model")
+    await queue(arc, "t", APRIL)
+    monkeypatch.setattr(_consolidator, "CLOSING_SECONDS", 0.05)
+    monkeypatch.setattr(_consolidator, "SECOND_TRY_SECONDS", 0.1)
+    for _ in range(2):
+        await _cut_off(arc, server)
+    await arc.run("Hello")
+    await arc.close()
+    assert len(consolidations(server)) == 2 and caplog.text.count("`arc consolidate`") == 3
+    server.script = script(adding(LEARNED))
+    assert ((await arc.memory.consolidate()).pending, await active(arc)) == (0, [LEARNED])
+
+
+async def test_a_wide_tasks_batches_are_asked_together(make_arc, server, monkeypatch):
+    arc = make_arc(script(Fault.stall(), Hello=["Hi."]), policy="model")
+    await queue(arc, "t", *(f"f{n}.csv is sorted." for n in range(160)))
+    await arc.run("Hello")
+    async with asyncio.timeout(20):
+        while len(consolidations(server)) < 4:
+            await asyncio.sleep(0.01)
+    monkeypatch.setattr(_consolidator, "CLOSING_SECONDS", 0.05)
+    await arc.close()
+    assert len(await active(arc)) == 160
+    server.script = script(adding(LEARNED))
+    report = await arc.memory.consolidate()
+    [memory] = await arc.memory.list()
+    assert (report.errors, memory.support, len(consolidations(server))) == ([], 160, 8)
+
+
+async def test_a_fix_in_one_task_reaches_the_next_as_a_lesson(make_arc, server, workspace):
+    (workspace / "run.sh").write_text('[ "$TZ" = UTC ] || { echo "clock skew"; exit 3; }')
+
+    def reply(request):
+        [episode] = json.loads(request.prompt)["episodes"]
+        [step] = episode["steps"]
+        assert "clock skew" in step["error"]
+        lesson = f"`{step['input']}` fails with clock skew; run `{step['then_worked']}`."
+        return adding(lesson, category="lesson")(request)
+
+    tries = [call("Bash", command=f"TZ={zone} sh run.sh") for zone in ("CET", "UTC")]
+    arc = make_arc(script(reply, look=[*tries, "Done."], Again=["Done."]), policy="model")
+    await arc.run("Ask")
+    assert (await arc.memory.consolidate()).rejected == []
+    await arc.run("Again, start run.sh")
+    assert "run `TZ=UTC sh run.sh`" in server.requests_for("Again")[0].text
 
 
 async def test_without_credit_the_rules_finish_the_job(make_arc):
