@@ -16,12 +16,11 @@ from pydantic import BaseModel, computed_field
 from arc._core.entries import Entry, evidence_of
 from arc._core.errors import ArcError, ToolError
 from arc._core.leases import holding, task_lease
-from arc._core.records import Episode, Task, now
+from arc._core.records import Episode, Task, is_rerun, now
 from arc._core.repository import Repository, flow_log, thread_log
 from arc._core.store import Store
 from arc._core.text import derived_id
 from arc._core.transcript import Transcript
-from arc._runtime.steps import is_rerun
 from arc._runtime.toolset import BUILTIN_FOR_THREADS
 from arc._tools.cancellation import uninterrupted
 from arc._tools.local.names import readable_size

@@ -8,13 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from arc._core.errors import ArcError, ConfigError
+from arc._core.records import Step
 from arc._core.settings import Settings
 from arc._core.text import one_line
 from arc._rerun.mirror import Mirror
 from arc._rerun.plan import Plan, Planned
 from arc._runtime.code_files import Scripts, code_folder
+from arc._runtime.steps import TRACEBACK
 from arc._tools.context import ApprovalNeeded, ThreadContext, ToolContext
 from arc._tools.episode_scripts import MOUNT
+from arc._tools.local.command_reads import MAX_FILES
 from arc._tools.local.provider import LocalTools
 from arc._tools.local.write_tools import WriteTools
 from arc._tools.overflow import Overflow
@@ -76,8 +79,11 @@ class Execution:
     scripts: Scripts
     masker: Masker
 
-    async def run(self) -> None:
-        """Note on each step what it read and wrote, and how it failed."""
+    async def run(self) -> set[str]:
+        """Note on each step what it read and wrote, and how it failed.
+
+        If a step may have used placeholders, it stops there and returns their names.
+        """
         bridge = _MirrorBridge(self.sandbox, self.mirror, self.masker)
         steps = [each for each in self.plan.steps if each.runs]
         last = {each.thread: each for each in steps}
@@ -92,9 +98,11 @@ class Execution:
                     if not context._sandboxed:
                         raise ConfigError("The sandbox has stopped working. See `arc doctor`.")
                     threads[each.thread] = _RerunThread(context, tools)
-                await self._call(each, threads[each.thread])
+                if lacking := await self._call(each, threads[each.thread]):
+                    return lacking
                 if last[each.thread] is each:
                     await _clean_up(threads.pop(each.thread).context)
+        return set()
 
     def _mounts(self, thread: str, stack: AsyncExitStack) -> dict[str, Path]:
         """The earlier code that a thread ran, and the skills that this uses."""
@@ -130,7 +138,7 @@ class Execution:
         found = await asyncio.to_thread(self.mirror.workspace.describe, own)
         return {found.sha256} if found else set()
 
-    async def _call(self, each: Planned, thread: _RerunThread) -> None:
+    async def _call(self, each: Planned, thread: _RerunThread) -> set[str]:
         step, call = each.step, ToolContext(thread.context, each.step.call_id)
         try:
             if (tool := thread.tools.get(step.tool)) is None:
@@ -144,10 +152,10 @@ class Execution:
         saved = [path for path, artifact in seen.artifacts.items() if path == artifact.path]
         each.read.update(map(self.mirror.name, seen.read))
         each.wrote.update(map(self.mirror.name, [*seen.modified, *saved]))
-        if isinstance(result, ToolResponse) and result.is_error and not step.failed:
-            lines = [line for line in result.text.splitlines() if line.strip()]
-            cause = " ".join([*lines[-1:], result.footer.partition("\n")[0]]).strip()
-            each.error = one_line(self.masker.mask(cause), 300) or "It failed."
+        response = result if isinstance(result, ToolResponse) else ToolResponse(str(result))
+        each.error = one_line(self.masker.mask(_new_failure(step, response)), 300)
+        are_all_known = not seen.inferred and len(seen.read) < MAX_FILES
+        return self.mirror.lacking(each.read | each.wrote if are_all_known else None)
 
     def _in_copy(self, value: Any) -> Any:
         """A path that a model spelt from the root now leads into the copy."""
@@ -162,6 +170,16 @@ class Execution:
             if old and isinstance(value, str) and value.startswith(f"{old}/"):
                 return f"{new}{value.removeprefix(str(old))}"
         return value
+
+
+def _new_failure(step: Step, response: ToolResponse) -> str:
+    if response.is_error and not step.failed:
+        lines = [line for line in response.text.splitlines() if line.strip()]
+        return " ".join([*lines[-1:], response.footer.partition("\n")[0]]).strip() or "It failed."
+    if TRACEBACK in response.text and not step.raised:  # as in `python make.py; ls outputs`
+        lines = response.text.rpartition(TRACEBACK)[2].splitlines()
+        return next((line for line in lines if line[:1].strip()), TRACEBACK)
+    return ""
 
 
 async def _approved(tool: Tool, arguments: dict[str, Any], call: ToolContext) -> Any:

@@ -10,11 +10,9 @@ from arc._core.records import Episode, Figure
 from arc._rerun.plan import RUNS_CODE, Plan, Planned
 from arc._runtime.cell_names import ANY, names_in
 from arc._runtime.given_files import is_table
-from arc._runtime.steps import code_of, may_leave_files
+from arc._runtime.steps import code_of, is_prose, may_leave_files
 
 _APPENDS = re.compile(r""">>|\btee\s+-a|["']a[b+]?["']|sqlite3""")
-_PROSE = {".pdf", ".doc", ".docx", ".odt", ".rtf", ".md", ".txt", ".rst", ".epub", ".html", ".htm"}
-_PROSE |= {".ppt", ".pptx", ".odp", ".eml", ".msg", ".png", ".jpg", ".jpeg", ".gif", ".webp"}
 _TERM = re.compile(r"\d[\d.,]*\d|\d|[^\W\d_]{4,}")
 _PATH = re.compile(r"\S*\w[./][A-Za-z]\S*")
 _EVERYDAY = (
@@ -73,10 +71,9 @@ class Lineage:
         behind = {path for each in steps for path in _reads(each)}
         made = {path for each in working for path in each.step.wrote}
         for path, by_model in (found for each in steps for found in self._readings(each)):
-            is_prose = PurePosixPath(path).suffix.lower() in _PROSE
             # Code that reads a file works from today's, whatever the model saw of it.
-            is_covered = (not by_model and path in behind) if is_prose else path in computed
-            if path in made or is_covered or not (by_model or is_prose):
+            is_covered = (not by_model and path in behind) if is_prose(path) else path in computed
+            if path in made or is_covered or not (by_model or is_prose(path)):
                 continue
             if self._has_changed(path, _seen | {name}):
                 return f"it rests on a model's reading of {path}, which has changed"
@@ -128,7 +125,7 @@ class Lineage:
             stale += (f.text for step in steps for f in step.typed if f.status != "given")
         if stale:
             figures = ", ".join(list(dict.fromkeys(stale))[:3])
-            return f"a model typed figures that it had seen in the old output ({figures})"
+            return f"a model typed figures that it took from the old output ({figures})"
         earlier = self.plan.steps[: self.plan.steps.index(each)] if each.quotes else []
         read = (path for episode in self.plan.threads for path in episode.files_read)
         if any(map(self._is_affected, earlier)) or (
@@ -147,6 +144,8 @@ class Lineage:
             return self._is_affected(source) or any(map(self._why_stale, copied))
         origin = self.plan.episodes.get(figure.episode_id or typist.thread)
         paths = [figure.path] if figure.path else origin.files_read if origin else [*self.changed]
+        if figure.status == "unverified":  # worked out from anything that its model had seen
+            paths = [path for path, _ in self._readings(typist)]
         own = {name for name, steps in self.writers.items() if typist in self._behind[steps[-1]]}
         return any(
             path in self.changed

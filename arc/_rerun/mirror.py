@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from arc._tools.local.workspace import Workspace
 from arc.sandbox._bubblewrap.private import PrivateFolder, default_home
 from arc.sandbox._view import WorkspaceView
 
+UNUSED_BYTES = 100_000_000  # are copied of the files that the steps are not known to use
 _LINKED_FROM_BYTES = 50_000_000  # a link is safe, since tools replace a file and never alter it
 
 
@@ -20,6 +22,7 @@ class Mirror:
 
     def __init__(self, real: Workspace, settings: Settings) -> None:
         self.real = real
+        self._placeholders: set[Path] = set()
         self._folder = PrivateFolder(default_home(), "a rerun's copy of the workspace")
         root = self._folder.path.resolve() / "workspace"
         shared = Workspace(real.root, settings.output_dir, None).output_dir
@@ -30,9 +33,10 @@ class Mirror:
         # The real workspace takes the store's place, as what no tool or sandbox may reach.
         self.workspace = Workspace(root, outputs, real.root, scope=settings.scope)
 
-    def fill(self) -> None:
-        """Copy all that a sandbox would show."""
-        view, seen = WorkspaceView(self.real), set()
+    def fill(self, is_needed: Callable[[Path, os.stat_result], bool]) -> None:
+        """Copy what a sandbox would show. Of the files that are not needed, the largest get a
+        placeholder, which has their size and time but takes no room."""
+        view, room = WorkspaceView(self.real), UNUSED_BYTES
         for inside, _, listing in view._walk(self.real.root, ""):
             for name in listing.folders:
                 (self.workspace.root / inside / name).mkdir(parents=True, exist_ok=True)
@@ -42,11 +46,24 @@ class Mirror:
                     link.symlink_to(os.path.relpath(self._place(target), link.parent))
         for inside, _, _ in view._walk(self.real.output_dir, "outputs/"):
             (self.workspace.output_dir / inside.removeprefix("outputs/")).mkdir(0o777, True, True)
-        for _, path, _ in view.files():
-            if path not in seen:
-                seen.add(path)
-                with suppress(FileNotFoundError, PermissionError):  # as a command would find it
-                    _copy(path, self._place(path))
+        files = {path: status for _, path, status in view.files()}
+        for path, status in sorted(files.items(), key=lambda each: each[1].st_size):
+            place = self._place(path)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError, PermissionError):  # as a command would find it
+                if is_needed(path, status) or (room := room - status.st_size) >= 0:
+                    _copy(path, place)
+                else:
+                    self._placeholders.add(place)
+                    with place.open("wb") as file:
+                        file.truncate(status.st_size)
+                    shutil.copystat(path, place)
+
+    def lacking(self, names: Iterable[str] | None) -> set[str]:
+        """Which of these files are placeholders, by their own names. None stands for all files."""
+        if names is None or not self._placeholders:
+            return set(map(self.name, self._placeholders))
+        return set(map(self.name, self._placeholders & {self.path(n).resolve() for n in names}))
 
     def on_disk(self, name: str) -> Path:
         """The real file. Raises ArcError for a name that leads out of the workspace."""
@@ -71,6 +88,7 @@ class Mirror:
     def put(self, name: str, source: Path | None) -> None:
         """Make the file a copy of `source`, or with None remove it."""
         path = self.path(name)
+        self._placeholders.discard(path)
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             path.unlink()
         if source:
@@ -87,7 +105,6 @@ class Mirror:
 
 
 def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
     if source.stat().st_size >= _LINKED_FROM_BYTES:
         with suppress(OSError):
             target.hardlink_to(source)

@@ -2,6 +2,7 @@
 
 import ast
 import asyncio
+import glob
 import json
 import re
 import sys
@@ -10,7 +11,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
-from arc._core.records import Episode, Step, Task
+from arc._core.records import Episode, Step, Task, is_rerun
 from arc._core.repository import Repository
 from arc._core.text import well_formed
 from arc._rerun import notebook_helpers
@@ -28,6 +29,7 @@ from arc._tools.secrets import Masker
 _FILES = ".arc-notebook"  # where a notebook unpacks what a sandbox had mounted
 _MAX_SKILL_FILE_BYTES = 1_000_000
 _CHANGES_FOLDER = re.compile(r"\b(?:cd|pushd)\s")
+_LISTS_FILES = re.compile(r"glob|listdir|scandir|iterdir|walk\(|\*\.\w|/\*|\b(?:find|ls) ")
 _SKILL = re.compile(r"(?<![\w./-])/skills/[a-z0-9-]+")
 _HOW_TO_RUN = (
     "Run it from the top, in the task's workspace. A model wrote the code, and here it runs on "
@@ -53,7 +55,7 @@ async def task_notebook(
         parts[key] = parts.pop(key, (episode, []))
         parts[key][1].append(scripts.masked(step))
     ordered = list(parts.values())
-    episodes = await repository.episodes_of(task.id)
+    episodes = [e for e in await repository.episodes_of(task.id) if not is_rerun(e.id)]
     for episode in (e for e in episodes if e.id not in parts and not e.is_row):
         later = (n for n, (e, _) in enumerate(ordered) if e and e.index > episode.index)
         ordered.insert(next(later, len(ordered)), (episode, []))
@@ -86,10 +88,18 @@ class _NotebookBuilder:
         work = [cell for episode, steps in parts for cell in self._part(episode, steps)]
         steps = [step for _, each in parts for step in each]
         texts = [self._scripts.in_sandbox(str(v)) for step in steps for v in step.input.values()]
-        hashes = "".join(f"    {p!r}: {h!r},\n" for p, h in self._inputs(episodes, steps).items())
+        inputs = self._inputs(episodes, steps)
+        hashes = "".join(f"    {p!r}: {h!r},\n" for p, h in inputs.items())
+        check = f"_check_inputs({{\n{hashes}}})"
+        if any(map(_LISTS_FILES.search, [*map(code_of, steps), *self.earlier.values()])):
+            paths = (PurePosixPath(each) for each in inputs if each[:1] != "/")
+            patterns = sorted({f"{glob.escape(str(p.parent))}/*{p.suffix}" for p in paths})
+            known = sorted({*inputs, *(path for step in steps for path in step.wrote)})
+            since = task.created_at.timestamp()
+            check += f"\n_check_new_files({patterns!r}, {known!r}, {since})"
         opening = [
             _markdown("## Inputs", "Each file's SHA-256, as the task read it."),
-            _code(f"_check_inputs({{\n{hashes}}})"),
+            _code(check),
             *self._packages(steps),
             *self._files(texts),
         ]

@@ -21,6 +21,16 @@ def _check_inputs(hashes: dict[str, str]) -> None:
     print(f"{len(changed)} of {len(hashes)} inputs are not as the task had them.")
 
 
+def _check_new_files(patterns: list[str], known: list[str], since: float) -> None:
+    """For code that lists a folder, a later file beside its inputs is an input too."""
+    from pathlib import Path
+
+    for path in sorted({path for pattern in patterns for path in Path().glob(pattern)}):
+        if path.as_posix() not in known and path.is_file() and path.stat().st_mtime > since:
+            print(f"new: {path}")
+            globals()["_changed"].append(str(path))
+
+
 def _stop_if_changed(reason: str) -> None:
     if changed := globals()["_changed"]:
         raise RuntimeError(f"Stopped before a step, as {', '.join(changed)} changed. {reason}")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from arc._rerun.content import may_be_stamped, same_content
 from arc._rerun.lineage import Lineage
 from arc._rerun.plan import Planned
 from arc._rerun.report import Outcome, RerunArtifact, ReviewItem
 from arc._rerun.review import typed_words
 from arc._rerun.versions import Versions
+from arc._runtime.content import content_digest, may_be_stamped, same_content
 from arc._tools.local.workspace import sha256_of
 
 EDITED = "the file on disk has been changed since Arc wrote it"
@@ -59,6 +59,10 @@ class Outcomes:
             return "not_repeated", f"it rests on {_named(source)}, and {source.skipped}"
         if reason := next(filter(None, map(self.versions.unusable.get, used)), ""):
             return "not_repeated", reason
+        known = {None, *self.versions.plan.episodes}
+        typed = (f for each in steps for f in each.step.typed if f.tool != "Thread")  # not a batch
+        if lost := next((f for f in typed if f.episode_id not in known), None):
+            return "not_repeated", f"a model typed {lost.text} from a thread that is no longer kept"
         # An earlier step of the thread may have been a check of the data.
         for each in (other for step in steps for other in (*lineage.before(step), step)):
             if each.error:
@@ -102,6 +106,8 @@ class Outcomes:
             return True
         if not may_be_stamped(fresh):
             return False
+        if digest := self.versions.plan.contents.get(sha256):
+            return content_digest(fresh, fresh.name) == digest
         kept = self.versions.copy_of(name, sha256)
         return same_content(fresh, kept) if kept else None
 

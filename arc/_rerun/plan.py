@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from arc._core.entries import FlowEntry
 from arc._core.errors import ArcError
-from arc._core.records import Assignment, Episode, EpisodeCode, Step, Task
+from arc._core.records import Assignment, Episode, EpisodeCode, Step, Task, is_rerun
 from arc._core.repository import Repository, flow_log
 from arc._core.text import derived_id, one_line
 from arc._rerun.report import StepNote
 from arc._runtime.code_files import Scripts
-from arc._runtime.steps import code_of, has_effect, is_rerun, steps_of_task, worth_repeating
+from arc._runtime.steps import code_of, has_effect, steps_of_task, worth_repeating
 from arc._tools.episode_scripts import ids_in
 from arc._tools.secrets import contains_mask
 
@@ -61,6 +61,7 @@ class Plan:
     parents: dict[str, list[str]]  # by episode, with a batch's items in its place
     earlier_code: dict[str, EpisodeCode]  # of other tasks' episodes that the steps name
     reruns: list[Episode]
+    contents: dict[str, str]  # as in `EpisodeCode`
 
     @property
     def has_gaps(self) -> bool:
@@ -119,9 +120,10 @@ async def load_plan(repository: Repository, task: Task, scripts: Scripts) -> Pla
     episodes |= {each.id: each for each in await repository.episodes.get_many(others)}
     assignments = {a.id: a for a in await repository.assignments.where("task_id", task.id)}
     reruns = [each for each in everything if is_rerun(each.id)]
-    return Plan(
-        task, steps, episodes, assignments, parents, {c.id: c for c in earlier_code}, reruns
-    )
+    own_code = await repository.code.where("task_id", task.id)
+    contents = {sha256: digest for each in own_code for sha256, digest in each.contents.items()}
+    earlier = {each.id: each for each in earlier_code}
+    return Plan(task, steps, episodes, assignments, parents, earlier, reruns, contents)
 
 
 def _why_not(each: Planned) -> str:

@@ -3,13 +3,14 @@
 import asyncio
 import os
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 
 from arc._core.errors import ArcError, ConfigError, ToolError
 from arc._core.evidence import Evidence
 from arc._core.leases import holding, task_lease
-from arc._core.records import Artifact, Episode, Task
+from arc._core.records import RERUN, Artifact, Episode, Task
 from arc._core.repository import Repository
 from arc._core.settings import Settings
 from arc._core.text import new_id
@@ -20,7 +21,6 @@ from arc._rerun.plan import Plan, load_plan
 from arc._rerun.report import RerunArtifact, RerunReport
 from arc._rerun.versions import Versions
 from arc._runtime.code_files import Scripts
-from arc._runtime.steps import RERUN
 from arc._skills.library import SkillLibrary
 from arc._tools.cancellation import uninterrupted
 from arc._tools.context import ThreadContext
@@ -66,13 +66,20 @@ class Rerun:
                 raise ArcError(
                     f"The task {task.id} is being run, rerun or undone. Try again later."
                 )
-            mirror = Mirror(self.workspace, self.settings)
-            try:
-                return await self._in_copy(Versions(plan, mirror, self.copies), write, inputs)
-            except OSError as error:
-                raise ArcError(f"The rerun could not use its files: {error}") from None
-            finally:
-                await uninterrupted(asyncio.to_thread(mirror.remove))
+            backend = await self.sandbox.backend()
+            # Only bubblewrap sees what code opens, and so whether the copy lacked a file.
+            needed = None if backend and backend.name != "bubblewrap" else set[str]()
+            while True:
+                mirror = Mirror(self.workspace, self.settings)
+                try:
+                    versions = Versions(deepcopy(plan), mirror, self.copies)
+                    if not (lacking := await self._run_steps(versions, inputs, needed)):
+                        return await self._conclude(versions, write)
+                    needed = None if needed else lacking
+                except OSError as error:
+                    raise ArcError(f"The rerun could not use its files: {error}") from None
+                finally:
+                    await uninterrupted(asyncio.to_thread(mirror.remove))
 
     async def _check_sandbox(self, plan: Plan) -> None:
         if any(each.runs for each in plan.steps) and await self.sandbox.backend() is None:
@@ -81,7 +88,10 @@ class Rerun:
                 f"{await self.sandbox.status()}. Name one with --sandbox (in Python, sandbox=)."
             )
 
-    async def _in_copy(self, versions: Versions, write: bool, inputs: Inputs) -> RerunReport:
+    async def _run_steps(
+        self, versions: Versions, inputs: Inputs, needed: set[str] | None
+    ) -> set[str]:
+        """Returns the files that the copy turned out to lack."""
         plan = versions.plan
         await asyncio.to_thread(versions.stand_in, inputs)
         for path in versions.stand_ins.values():
@@ -89,8 +99,12 @@ class Rerun:
             if rule == "deny" or holds_credentials(self.workspace, str(path), path):
                 name = self.workspace.shown(path)
                 raise ConfigError(f"{name} cannot be an input: a rule denies it, or it holds keys.")
-        await uninterrupted(asyncio.to_thread(versions.prepare))
-        await Execution(plan, versions.mirror, self.sandbox, self._scripts, self.masker).run()
+        await uninterrupted(asyncio.to_thread(versions.prepare, needed))
+        return await Execution(
+            plan, versions.mirror, self.sandbox, self._scripts, self.masker
+        ).run()
+
+    async def _conclude(self, versions: Versions, write: bool) -> RerunReport:
         versions.note_new_reads()
         report = await uninterrupted(asyncio.to_thread(self._report, versions, write))
         if write:

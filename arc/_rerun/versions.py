@@ -1,7 +1,7 @@
 """The versions of a task's files: before it, as it left them, and today."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +13,7 @@ from arc._rerun.report import ChangedInput
 from arc._runtime.steps import code_of
 from arc._tools.local.command_reads import files_named_in
 from arc._tools.local.conflicts import version_of
-from arc._tools.local.names import first_few, printable
+from arc._tools.local.names import first_few, printable, unescaped
 from arc._tools.local.reading import open_regular
 from arc._tools.local.undo_copies import UndoCopies, Version, version_at
 from arc._tools.local.workspace import sha256_of
@@ -43,7 +43,10 @@ class Versions:
                 if name not in made:
                     self.inputs.setdefault(name, (version, each.step.at))
             made.update(each.step.wrote)
-        for episode in self.plan.threads:
+        cited = {figure.episode_id for each in self.plan.steps for figure in each.step.typed}
+        for episode in self.plan.episodes.values():
+            if episode.task_id != self.plan.task.id and episode.id not in cited:
+                continue
             for name in set(episode.files_read) - made:
                 seen = (episode.file_hashes.get(name, ""), episode.created_at.timestamp())
                 self.inputs.setdefault(name, seen)
@@ -93,10 +96,13 @@ class Versions:
                 )
             self.stand_ins[name] = source
 
-    def prepare(self) -> None:
-        """Make the copy what the task would start from today, and find the changed inputs."""
+    def prepare(self, needed: set[str] | None) -> None:
+        """Make the copy what the task would start from today, and find the changed inputs.
+
+        It has the `needed` files, or with None all, besides those that the steps are known to use.
+        """
         mirror = self.mirror
-        mirror.fill()
+        mirror.fill(self._likely_used(needed) if needed is not None else lambda *_: True)
         later = {a.path for each in self.plan.reruns for a in each.artifacts} - {*self.writers}
         for name in (*self.writers, *later):
             self.found[name] = version_at(mirror.on_disk(name))
@@ -109,6 +115,15 @@ class Versions:
         for name in self.inputs.keys() - self.writers.keys() - self.stand_ins.keys():
             self._compare(name)
         self._find_new_matches()
+
+    def _likely_used(self, needed: set[str]) -> Callable[[Path, os.stat_result], bool]:
+        """With the newer files of an input's kind in its folder, which code may list."""
+        real, began = self.mirror.real, self.plan.task.created_at.timestamp()
+        paths = {real.root / unescaped(name) for name in (*self.inputs, *self.writers, *needed)}
+        kinds = {(path.parent, path.suffix) for path in paths}
+        return lambda path, status: (
+            path in paths or (status.st_ctime > began and (path.parent, path.suffix) in kinds)
+        )
 
     def _put_stand_ins(self) -> None:
         mirror = self.mirror

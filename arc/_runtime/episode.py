@@ -20,9 +20,12 @@ from arc._runtime.figures import thread_figures
 from arc._runtime.messages import left_behind_warnings
 from arc._runtime.prompt_inputs import PromptInputs
 from arc._runtime.running import RunningTask
-from arc._runtime.steps import steps_of
+from arc._runtime.steps import calls_of, steps_of
 from arc._tools.local.workspace import Workspace
 from arc._tools.secrets import Masker
+
+_OFFICE = (".xlsx", ".xlsm", ".docx", ".pptx", ".ods", ".odt", ".odp")
+_DIGESTED_BYTES = 2_000_000  # for one thread, so that it ends without delay
 
 
 async def leave_episode(
@@ -47,14 +50,30 @@ async def leave_episode(
         f if f.file else f.model_copy(update={"start": f.start + shift}) for f in figures
     ]
     running.inbox.withdraw_unanswered(episode.id)
-    calls = conversation.transcript.turn.calls
+    calls = calls_of(conversation.transcript.turn)
     if steps := steps_of(calls, runtime.toolset.builtin_names, typed, runtime.masker):
         code = EpisodeCode(id=episode.id, task_id=episode.task_id, steps=steps)
+        if files := [a for a in episode.artifacts if a.path.lower().endswith(_OFFICE)]:
+            code.contents = await asyncio.to_thread(_contents, runtime.workspace, files)
         running.journal.stage(runtime.repository.code.put(code))
     running.journal.stage(runtime.repository.episodes.put(episode))
     await running.journal.flush()
     running.reporter(episode.id).emit(ThreadEnd(episode=episode))
     return episode
+
+
+def _contents(workspace: Workspace, files: Sequence[Artifact]) -> dict[str, str]:
+    """What a rerun compares with, once the user has edited or deleted a file."""
+    from arc._runtime.content import content_digest
+
+    contents, room = {}, _DIGESTED_BYTES
+    for each in sorted(files, key=lambda each: each.size):
+        if (room := room - each.size) < 0:
+            break
+        digest = content_digest(workspace.root / each.path, each.path)
+        if digest and workspace.describe(each.path) == each:
+            contents[each.sha256] = digest
+    return contents
 
 
 def _is_data(episode: Episode) -> bool:

@@ -1,6 +1,7 @@
 """Gathers what a thread's or an answer's figures may have come from, and traces them."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,7 +19,8 @@ from arc._core.repository import before_damage, flow_log, session_log, thread_lo
 from arc._core.transcript import Transcript, Turn
 from arc._runtime.running import RunningTask
 from arc._runtime.runtime import Runtime
-from arc._sources.figures import FigureTracer, could_be_copied
+from arc._runtime.steps import calls_of
+from arc._sources.figures import FigureTracer, could_be_copied, could_be_worked_out
 from arc._sources.figures_search import SourceText
 from arc._sources.figures_shown import (
     NOTE,
@@ -92,7 +94,7 @@ class ThreadFigures:
         told = await asyncio.to_thread(self._search, tracer, context, writers)
         if told.pending:
             await _search_session(running, told, await _session(running, dispatched))
-        return await asyncio.to_thread(self._results, tracer)
+        return await asyncio.to_thread(self._results, tracer, set(told.figures))
 
     def _read_figures(self) -> tuple[FigureTracer, float]:
         """And the result of `_last_change`."""
@@ -167,7 +169,7 @@ class ThreadFigures:
 
     def _credit_code(self, tracer: FigureTracer, typed: TypedNumbers) -> None:
         """What code wrote in a file, and nobody typed, came from the call that ran the code."""
-        calls = [each for each in self._turn.calls if each[0]["name"] not in WRITES_TEXT]
+        calls = [each for each in calls_of(self._turn) if each[0]["name"] not in WRITES_TEXT]
         for path, figures in self._by_file.items():
             writers = [
                 c for c, result in calls if result.evidence and path in result.evidence.modified
@@ -184,14 +186,26 @@ class ThreadFigures:
                         excerpt=" ".join(f"{figure.before}{figure.text}{figure.after}".split()),
                     )
 
-    def _results(self, tracer: FigureTracer) -> tuple[list[Figure], dict[str, list[Figure]]]:
+    def _results(
+        self, tracer: FigureTracer, told: set[WrittenFigure]
+    ) -> tuple[list[Figure], dict[str, list[Figure]]]:
         runtime = self._runtime
         tracer.search_given(self._given)
         stated = [tracer.result(f, path) for path, each in self._by_file.items() for f in each]
+        calls = (*self._turn.prepared, *self._turn.calls)
+        reads = (result.at for _, result in calls if result.evidence and result.evidence.read)
+        informed_at = 0.0 if self._assignment.context_episode_ids else min(reads, default=math.inf)
+        in_code = (figure for each in self._by_call.values() for figure in each)
+        limits = {figure.readings[0].value for figure in in_code if figure.role == "threshold"}
+
+        def is_from_output(figure: WrittenFigure) -> bool:
+            if source := tracer.sources.get(figure):
+                return source.status == "observed"
+            is_result = could_be_worked_out(figure) and figure.readings[0].value not in limits
+            return is_result and (figure.at > informed_at or figure in told)
+
         typed = {
-            call_id: _masked(
-                runtime, [f for f in map(tracer.result, each) if f.status == "observed"]
-            )
+            call_id: _masked(runtime, [tracer.result(f) for f in each if is_from_output(f)])
             for call_id, each in self._by_call.items()
         }
         return _masked(runtime, stated), typed

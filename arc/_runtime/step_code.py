@@ -11,7 +11,7 @@ from types import ModuleType
 from arc._core.records import Step
 from arc._core.text import one_line, well_formed
 from arc._runtime import script_helpers
-from arc._runtime.steps import code_of
+from arc._runtime.steps import code_of, is_prose
 from arc._tools.local.names import first_few, printable
 from arc._tools.secrets import contains_mask
 
@@ -57,6 +57,9 @@ def step_source(
         lines.append("_stop('Part of it was masked or forgotten, so it must be written anew.')")
     if typed := list(dict.fromkeys(figure.text for figure in step.typed)):
         reason = f"It has figures typed from old output ({first_few(typed, 8)}): compute them."
+        lines.append(f"{on_typed}({reason!r})")
+    elif documents := _summarised(step):
+        reason = f"A model wrote it from its reading of {first_few(documents, 8)}: write it anew."
         lines.append(f"{on_typed}({reason!r})")
     failed = ["failed=True"] * step.failed
     if step.tool == "Python":
@@ -111,6 +114,13 @@ def parsed(code: str) -> ast.Module | None:
         warnings.simplefilter("ignore")
         return ast.parse(code)
     return None
+
+
+def _summarised(step: Step) -> list[str]:
+    """The documents that a model read just before this step, if it writes one."""
+    target = str(step.input.get("path", "")) if "content" in step.input else ""
+    read = (path for path in step.shown if path not in step.wrote and path[:1] != "/")
+    return list(filter(is_prose, read)) if is_prose(target) else []
 
 
 def _cell_source(code: str, failed: list[str], shows_last: bool) -> str:

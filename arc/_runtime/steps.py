@@ -7,13 +7,27 @@ from typing import TypeVar
 from arc._core.evidence import Evidence
 from arc._core.records import Episode, Figure, Step, Task
 from arc._core.repository import Repository, before_damage, flow_log
-from arc._core.transcript import FinishedCall, Transcript
+from arc._core.transcript import FinishedCall, Transcript, Turn
 from arc._runtime.cell_names import ANY, names_in
 from arc._runtime.toolset import BUILTIN_FOR_THREADS
 from arc._tools.secrets import Masker
 
-RERUN = "rerun"  # starts the id of the episode that stands for a rerun's writes
+TRACEBACK = "Traceback (most recent call last):"
 _WITHOUT_EFFECT = ("Read", "Grep", "Glob", "ReadSandbox", "AskUser", "TellUser")
+_PROSE: tuple[str, ...] = (
+    ".pdf",
+    ".doc",
+    ".docx",
+    ".odt",
+    ".rtf",
+    ".md",
+    ".txt",
+    ".rst",
+    ".epub",
+    ".html",
+    ".htm",
+)
+_PROSE += (".ppt", ".pptx", ".odp", ".eml", ".msg", ".png", ".jpg", ".jpeg", ".gif", ".webp")
 _TEMPORARY_FILE = re.compile(r"(?:/tmp|~|\$HOME|\$TMPDIR)/[\w.-]+")
 _FILE_NAME = re.compile(r"""([\w-]+\.\w+)["'\s]""")
 _SAVES = re.compile(
@@ -49,6 +63,7 @@ def steps_of(
                 input=masker.mask_json(given) if masker else given,
                 at=result.at,
                 failed=result.is_error,
+                raised=TRACEBACK in result.text,
                 scratch=seen.has_state and call["name"] != "Python",
                 read={path: seen.opened.get(path, seen.hashes.get(path, "")) for path in seen.read},
                 wrote=saved | {path: seen.hashes.get(path, "") for path in seen.modified},
@@ -58,6 +73,11 @@ def steps_of(
         )
         shown = []
     return steps
+
+
+def calls_of(turn: Turn) -> list[FinishedCall]:
+    """The model's calls, after the earlier code that Arc ran for it."""
+    return [*(each for each in turn.prepared if each[0]["purpose"] == "code"), *turn.calls]
 
 
 async def steps_of_task(repository: Repository, task: Task) -> list[Placed]:
@@ -95,8 +115,9 @@ def worth_repeating(steps: Sequence[S]) -> list[S]:
     return kept[::-1]
 
 
-def is_rerun(episode_id: str) -> bool:
-    return episode_id.startswith(f"{RERUN}_")
+def is_prose(path: str) -> bool:
+    """Whether it is a file that a model interprets, as opposed to data or code."""
+    return path.lower().endswith(_PROSE)
 
 
 def has_effect(tool: str) -> bool:

@@ -80,6 +80,14 @@ def could_be_copied(figure: WrittenFigure) -> bool:
     return not (is_counter or is_date_or_id(figure))
 
 
+def could_be_worked_out(figure: WrittenFigure) -> bool:
+    """Whether a typed number that no output held looks like a result, and not like a constant."""
+    if figure.role == "text":
+        has_unit = figure.is_money or figure.readings[0].is_percent
+        return not figure.is_ordinary and (figure.digits >= LONG - 1 or has_unit)
+    return figure.role == "value" and figure.digits > LONG
+
+
 def _repeats(figure: WrittenFigure, earlier: Figure, number: NumberInText) -> bool:
     """The earlier figure may itself be rounded, so it cannot vouch for further digits."""
     step = number.precision / (100 if number.is_percent else 1)

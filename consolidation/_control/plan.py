@@ -38,7 +38,12 @@ from arc._core.store import Append, DropLog, ExpireLog, Row, Write
 from arc._core.text import new_id
 from arc.consolidation._control.eraser import MARKER, Eraser
 from arc.consolidation._control.lookup import stored_rows
-from arc.consolidation._control.rewriting import erased_journal, erased_record, is_a_choice
+from arc.consolidation._control.rewriting import (
+    erased_journal,
+    erased_record,
+    is_a_choice,
+    without_sources,
+)
 from arc.consolidation._control.subject import Subject
 
 
@@ -228,6 +233,14 @@ class _Planner:
         )
         if erased is not record and not (is_related or self._cites_related(data)):
             erased = erased_record(record, self._everywhere)
+        return self._without_gone(record, erased)
+
+    def _without_gone(self, record: Record, erased: Record) -> Record | None:
+        """`erased` is the record less its wording. It must not cite what has gone, either."""
+        if isinstance(erased, Task | Episode | EpisodeCode):
+            task_id = erased.id if isinstance(erased, Task) else erased.task_id
+            is_near = task_id in self._subject.task_ids or record.id in self._citing
+            return without_sources(erased, self._gone, is_near=is_near)
         if isinstance(erased, SessionMemo):
             if erased is not record and not erased.content.replace(MARKER, "").strip(" .!。-\n"):
                 return None

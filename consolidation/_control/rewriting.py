@@ -1,16 +1,26 @@
 """Erasing text from a record or a journal, and leaving what gives it its structure."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 
 from arc._core.entries import RawEntry, parse_entry
 from arc._core.models import THINKING
-from arc._core.records import APPROVAL_OPTIONS, ONE_AT_A_TIME, Question, Record, ThreadBatch
+from arc._core.records import (
+    APPROVAL_OPTIONS,
+    ONE_AT_A_TIME,
+    Episode,
+    EpisodeCode,
+    Figure,
+    Question,
+    Record,
+    Task,
+    ThreadBatch,
+)
 from arc._core.repository import DAMAGED
 from arc._core.transcript import Transcript
-from arc.consolidation._control.eraser import Eraser
+from arc.consolidation._control.eraser import MARKER, Eraser
 from arc.consolidation._control.values import map_texts
 
 R = TypeVar("R", bound=Record)
@@ -44,6 +54,31 @@ def erased_record(record: R, eraser: Eraser) -> R:
     declared = type(record).model_fields.items()
     choices = {name: fields[name] for name, f in declared if "Literal[" in repr(f.annotation)}
     return record.model_validate(erased | choices)
+
+
+def without_sources(
+    record: Task | Episode | EpisodeCode, gone: Container[str], *, is_near: bool
+) -> Record:
+    """Its figures no longer quote the episodes that are gone, nor outlive their own sentences.
+
+    An unverified figure does not say whose output it quotes, so `is_near` decides.
+    """
+
+    def kept(figures: list[Figure], text: str | None = None) -> list[Figure]:
+        blank = {"excerpt": "", "path": "", "place": "", "line": 0}
+        return [
+            each.model_copy(update=blank)
+            if each.episode_id in gone or (is_near and each.status == "unverified")
+            else each
+            for each in figures
+            if text is None or each.file or MARKER not in text or each.text in text
+        ]
+
+    if isinstance(record, EpisodeCode):
+        steps = [step.model_copy(update={"typed": kept(step.typed)}) for step in record.steps]
+        return record.model_copy(update={"steps": steps})
+    text = record.text if isinstance(record, Task) else record.report or record.summary
+    return record.model_copy(update={"figures": kept(record.figures, text)})
 
 
 def is_a_choice(answer: str | None) -> bool:

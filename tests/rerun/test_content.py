@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 from PIL import Image, PngImagePlugin
 
-from arc._rerun.content import same_content
+from arc._runtime.content import same_content
 
 
 def workbook(path, value, year):

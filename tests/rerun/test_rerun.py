@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from arc import ArcError, ConfigError, Rule
+from arc._facade.notebooks import notebook_json
 from arc._tools.private_folders import packages_folder
 from arc.testing import call
 
@@ -140,7 +141,7 @@ async def test_an_edit_is_kept_and_a_deleted_file_comes_back(play, workspace, sa
     (workspace / "outputs/report.md").write_text("mine")
     (workspace / "outputs/totals.xlsx").unlink()
 
-    assert outcomes(await arc.rerun(task)) == {"report.md": "same", "totals.xlsx": "unknown"}
+    assert outcomes(await arc.rerun(task)) == {"report.md": "same", "totals.xlsx": "same"}
     sales.write_text(FEBRUARY)
     report = await arc.rerun(task, write=True)
 
@@ -467,3 +468,164 @@ async def test_a_task_with_a_missing_input_fails_and_a_map_is_refused(play, serv
     assert "FileNotFoundError" in report.failed[0].reason
     with pytest.raises(ArcError, match="is a map"):
         await arc.rerun(mapped.task_id)
+
+
+async def test_an_edited_workbook_is_compared_as_the_task_made_it(play, workspace, sales):
+    arc, task = await play(cell(LOAD + WORKBOOK))
+    (workspace / "outputs/totals.xlsx").write_text("mine")
+
+    assert outcomes(await arc.rerun(task)) == {"totals.xlsx": "same"}
+    sales.write_text(FEBRUARY)
+    assert outcomes(await arc.rerun(task, write=True)) == {"totals.xlsx": "different"}
+    assert (workspace / "outputs/totals.xlsx").read_text() == "mine"
+
+
+async def test_figures_worked_out_in_a_models_head_are_out_of_date(play, sales):
+    limit = "open('outputs/big.md', 'w').write(f'Sales over 1,250 in 30 days: {total > 1250}')"
+    arc, task = await play(
+        bash("cat sales.csv"),
+        cell(LOAD + limit),
+        call("Write", path="outputs/lead.md", content="South leads by 2,216.75."),
+        call("Write", path="outputs/share.csv", content="region,share\nSouth,74%\n"),
+    )
+    assert (await arc.rerun(task)).ok
+    sales.write_text(FEBRUARY)
+
+    stale = {"lead.md": "out_of_date", "share.csv": "out_of_date"}
+    assert outcomes(await arc.rerun(task, write=True)) == {"big.md": "same", **stale}
+
+
+async def test_a_crash_that_the_exit_code_hides_is_a_failure(play, workspace, sales):
+    arc, task = await play(
+        bash("python -c '1 / 0'; true"),
+        bash(f'python -c "{LOAD}print(total)" > outputs/total.txt; ls outputs'),
+    )
+    assert (await arc.rerun(task)).ok
+    sales.write_text("region,sum\nNorth,1\n")
+
+    report = await arc.rerun(task, write=True)
+
+    assert outcomes(report) == {"total.txt": "failed"}
+    assert [each.reason for each in report.failed] == ["KeyError: 'amount'"]
+    assert (workspace / "outputs/total.txt").read_text() == "4617.75\n"
+
+
+async def test_unused_files_are_copied_only_if_code_opens_them(play, workspace, monkeypatch):
+    monkeypatch.setattr("arc._rerun.mirror.UNUSED_BYTES", 0)
+    for name in ("a", "b", "c", "film"):
+        (workspace / f"{name}.{name}").write_text(name * 50_000)
+    (workspace / "list.txt").write_text("a.a")
+    arc, task = await play(bash("for f in $(cat list.txt); do head -c2 $f; done > outputs/got"))
+    copied, copy = [], shutil.copy2
+    monkeypatch.setattr(shutil, "copy2", lambda old, new: copied.append(old.name) or copy(old, new))
+
+    for listed, got in (("a.a", "aa"), ("a.a b.b", "aabb")):
+        (workspace / "list.txt").write_text(listed)
+        assert (await arc.rerun(task, write=True)).ok
+        assert (workspace / "outputs/got").read_text() == got
+    assert {"a.a", "b.b", "c.c", "film.film"}.intersection(copied) == {"a.a", "b.b"}
+
+
+async def test_a_thread_that_only_ran_earlier_code_is_traced_and_rerun(
+    play, server, workspace, sales
+):
+    arc, task = await play(cell(LOAD + REPORT))
+    for amount in ("2100.75", "3100.25"):
+        [episode] = await arc.episodes(task)
+        again = call("Thread", action="Again", context_episode_ids=[episode.id], rerun=True)
+        server.script = {"Go": [again, "Done."], "Again": ["Ok"]}
+        sales.write_text(f"region,amount\nNorth,{amount}\n")
+        result = await arc.run("Go")
+        task = result.task_id
+        assert [(f.text, f.status) for f in result.episodes[0].figures] == [(amount, "observed")]
+    sales.write_text("region,amount\nNorth,7.5\n")
+
+    assert (await arc.rerun(task, write=True)).ok
+    assert "7.5" in (workspace / "outputs/report.md").read_text()
+
+
+async def test_earlier_code_does_not_write_an_old_summary_again(play, server, workspace):
+    (workspace / "terms.txt").write_text("Disputes go to Rotterdam.")
+    arc, task = await play(
+        cell(LOAD + REPORT),
+        call("Read", path="terms.txt"),
+        call("Write", path="outputs/venue.md", content="The venue is Rotterdam."),
+    )
+    [episode] = await arc.episodes(task)
+    (workspace / "outputs/venue.md").unlink()
+    again = call("Thread", action="Again", context_episode_ids=[episode.id], rerun=True)
+    server.script = {"Go": [again, "Done."], "Again": ["Ok"]}
+
+    result = await arc.run("Go")
+
+    assert [each.path for each in result.artifacts] == ["outputs/report.md"]
+
+
+async def test_a_refresh_is_not_remembered(play, sales):
+    arc, task = await play(cell(LOAD + REPORT))
+    sales.write_text(FEBRUARY)
+    report = await arc.rerun(task, write=True)
+    await arc.memory.consolidate()
+
+    hits = await arc.memory.search("rerun the code and refresh report.md")
+
+    assert report.undo_id
+    assert not [hit for hit in hits if hit.id == report.undo_id or "refreshed" in hit.text]
+
+
+async def test_forgetting_an_episode_reaches_what_figures_quote_of_it(make_arc, sales):
+    script = {
+        "Go": [
+            call("Thread", action="Add up"),
+            call("Thread", action="State 4,617.75"),
+            "4,617.75",
+        ],
+        "Add up": [cell(LOAD + "print('zebra' + 'fish', total)"), "I make it 4,617.75 in all."],
+        "State": [call("Write", path="outputs/a.md", content="Sum: 4,617.75"), "Put 4,617.75."],
+    }
+    arc = make_arc(script, sandbox="bubblewrap")
+    task = (await arc.run("Go")).task_id
+
+    async def quoting():
+        code = await arc._repository.code.all()
+        records = [await arc.task(task), *await arc.episodes(task), *code]
+        return [type(each).__name__ for each in records if "zebrafish" in each.model_dump_json()]
+
+    assert await quoting() == ["Task", "Episode", "Episode", "EpisodeCode"]
+    await arc.memory.forget((await arc.episodes(task))[0].id)
+
+    assert await quoting() == []
+    sales.write_text(FEBRUARY)
+    assert outcomes(await arc.rerun(task)) == {"a.md": "not_repeated"}
+
+
+async def test_a_figure_from_an_earlier_turn_rests_on_that_turns_inputs(make_arc, sales):
+    script = {
+        "Go": [call("Thread", action="Add up"), "4,617.75"],
+        "Add up": [cell(LOAD + "print('Total', total)"), "I make it 4,617.75 in all."],
+        "Write it up": [call("Thread", action="State 4,617.75"), "Done."],
+        "State": [call("Write", path="outputs/a.md", content="Sum: 4,617.75"), "Ok"],
+    }
+    arc = make_arc(script, sandbox="bubblewrap")
+    first = await arc.run("Go")
+    task = (await arc.run("Write it up", session_id=first.session_id)).task_id
+    assert (await arc.rerun(task)).ok
+    sales.write_text(FEBRUARY)
+
+    assert outcomes(await arc.rerun(task)) == {"a.md": "out_of_date"}
+
+
+async def test_a_notebook_stops_at_typed_figures_once_a_glob_has_a_new_match(play, workspace):
+    arc, task = await play(
+        bash("cat *.csv"), call("Write", path="outputs/a.md", content="South sold 3,417.25.")
+    )
+    cells = json.loads(await notebook_json(arc, task))["cells"]
+    code = "\n".join(each["source"] for each in cells if each["cell_type"] == "code")
+
+    async def errors():
+        command, options = [sys.executable, "-c", code], {"cwd": workspace, "capture_output": True}
+        return (await asyncio.to_thread(subprocess.run, command, text=True, **options)).stderr
+
+    assert await errors() == ""
+    (workspace / "feb.csv").write_text(FEBRUARY)
+    assert "Stopped before a step, as feb.csv changed" in await errors()

@@ -35,12 +35,18 @@ def may_be_stamped(path: Path) -> bool:
 
 def same_content(one: Path, other: Path) -> bool:
     """For files whose bytes differ. One that cannot be parsed is like no other."""
-    if not may_be_stamped(one) or max(one.stat().st_size, other.stat().st_size) > MAX_BYTES:
-        return False
+    digest = content_digest(one, one.name) if may_be_stamped(one) else None
+    return digest is not None and digest == content_digest(other, one.name)
+
+
+def content_digest(path: Path, name: str) -> str | None:
+    """`name` tells its kind. None if it is too large or cannot be parsed."""
     try:
-        return _digest(one.read_bytes(), one.name, 0) == _digest(other.read_bytes(), one.name, 0)
+        return (
+            None if path.stat().st_size > MAX_BYTES else _digest(path.read_bytes(), name, 0).hex()
+        )
     except Exception:  # the parsers raise all kinds
-        return False
+        return None
 
 
 def _digest(data: bytes, name: str, depth: int) -> bytes:
