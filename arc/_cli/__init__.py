@@ -13,6 +13,7 @@ import typer
 from typer.core import TyperGroup
 
 from arc._cli.commands import memory, records, run, serve, setup
+from arc._cli.commands.lab import lab
 from arc._cli.commands.map import map_
 from arc._cli.commands.rerun import rerun
 from arc._cli.execution import handle_stop_signals
@@ -71,7 +72,7 @@ for command in (records.tasks, records.show, records.view, records.export):
 for command in (setup.demo, setup.doctor):
     app.command()(command)
 app.command("import")(records.import_)
-for command in (memory.consolidate, serve.worker, serve.mcp, memory.lab):
+for command in (memory.consolidate, serve.worker, serve.mcp, lab):
     app.command()(command)
 app.add_typer(memory.app, name="memory")
 app.add_typer(setup.flow_app, name="flow")

@@ -85,9 +85,7 @@ def _check(stream: Stream, tokens: int) -> None:
     if not isinstance(tokens, int) or tokens < MIN_TOKENS:
         raise ConfigError(f"tokens must be a whole number of {MIN_TOKENS} or more, not {tokens!r}.")
     if not stream.questions:
-        raise ConfigError(
-            f"There are no questions in {stream.name}, so nothing can be scored. Give a questions file."
-        )
+        raise ConfigError(f"There are no questions in {stream.name}, so give a questions file.")
     times = {(episode.scope, episode.id): episode.created_at for episode in stream.episodes}
     for number, question in enumerate(stream.questions, 1):
         which = f"Question {number} ({question.text!r:.80})"

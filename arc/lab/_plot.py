@@ -1,10 +1,14 @@
 """Draws a report's results as one figure. Imported only when needed, as it loads matplotlib."""
 
 import io
+from collections.abc import Callable
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from arc._core.errors import ConfigError
 from arc._core.text import how_to_install
+from arc.lab._curve import TaskScore
 from arc.lab._scoring import Result, label
 
 try:
@@ -12,6 +16,7 @@ try:
     from matplotlib.axes import Axes
     from matplotlib.backend_bases import FigureCanvasBase
     from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
 except ImportError:
     raise ConfigError(f"Plots need matplotlib. {how_to_install('data')}") from None
 
@@ -20,6 +25,13 @@ _MEASURES = {
     "stale": "Changed facts shown stale (lower is better)",
     "duplicates": "Duplicate answers (lower is better)",
 }
+_CURVES: dict[str, Callable[[list[TaskScore]], list[int]]] = {
+    "Right answers so far": lambda tasks: list(accumulate(int(task.success) for task in tasks)),
+    "Repeated errors so far": lambda tasks: list(accumulate(t.repeated_errors for t in tasks)),
+    "Steps": lambda tasks: [task.steps for task in tasks],
+    "Tokens": lambda tasks: [task.tokens for task in tasks],
+}
+_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.titlesize": 10}
 
 
 class _Figure(Figure):
@@ -32,7 +44,7 @@ class _Figure(Figure):
 
 
 def draw(results: list[Result], title: str, caveats: list[str]) -> Figure:
-    with rc_context({"text.parse_math": False, "font.size": 9, "axes.titlesize": 10}):
+    with rc_context(_STYLE):
         height = 2 * max(3, 0.5 * len(results))
         figure = _Figure(figsize=(9.5, height), layout="constrained")
         *panels, growth = figure.subplots(2, 2).flat
@@ -49,6 +61,23 @@ def draw(results: list[Result], title: str, caveats: list[str]) -> Figure:
         figure.suptitle(title)
         key = "Filled: long-term memory alone. Hollow: all layers. Bars: 95% bootstrap intervals."
         figure.supxlabel("\n".join([key, *caveats]), fontsize=9)
+    return figure
+
+
+def draw_curves(results: dict[str, list[TaskScore]], title: str, caveats: list[str]) -> Figure:
+    with rc_context(_STYLE):
+        figure = _Figure(figsize=(9.5, 6), layout="constrained")
+        for axes, (name, values) in zip(figure.subplots(2, 2).flat, _CURVES.items(), strict=True):
+            for number, tasks in enumerate(results.values()):
+                style = ("o-", "s--", "^:")[number % 3]  # equal curves would hide each other
+                axes.plot(range(1, len(tasks) + 1), values(tasks), style, fillstyle="none")
+            axes.set(title=name, xlabel="Task", ylim=(0, max(1.1 * axes.get_ylim()[1], 1)))
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_locator(MaxNLocator(integer=True))
+            axes.spines[["top", "right"]].set_visible(False)
+        figure.axes[0].legend(figure.axes[0].lines, list(results), frameon=False)
+        figure.suptitle(title)
+        figure.supxlabel("\n".join(caveats), fontsize=9)
     return figure
 
 

@@ -115,7 +115,7 @@ def full_context(request: RecallRequest) -> Recalled:
 
 
 class Bm25Recall:
-    """SQLite's FTS5 with Porter stems, over pieces of each record, without the query's stop words."""
+    """SQLite's FTS5 with Porter stems, over pieces of each record, and no stop words."""
 
     def __init__(self) -> None:
         # By the `Memory` asked: the records, their pieces, and the index of those.

@@ -10,6 +10,7 @@ from arc.lab._recall import RecalledNote
 from arc.lab._stream import Question
 
 RESAMPLES = 2_000
+_DISTINCT_LETTERS = 20  # fewer, such as "Yes", turn up in any text
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,10 @@ def score(question: Question, notes: Sequence[RecalledNote], summaries: Mapping[
     carried = [evidence & _carried(n, summaries) for n in notes if evidence & {*n.episode_ids}]
     cited = set[str]().union(*carried)
     if question.answer is None:
-        shown = "|".join(letters(note.text) for note in notes)
-        recall = sum(shares_a_run(summaries[id], shown) for id in evidence) / len(evidence)
+        recall = sum(_is_shown(id, summaries[id], notes) for id in evidence) / len(evidence)
         answers = sum(map(bool, carried))
         novel = sum(bool(ids.difference(*carried[:n])) for n, ids in enumerate(carried))
-        stale = any(shares_a_run(summaries[id], shown) for id in question.stale_evidence)
+        stale = any(_is_shown(id, summaries[id], notes) for id in question.stale_evidence)
         return Score(recall, len(cited) / len(evidence), stale, answers, answers - novel)
     replaced = set(question.stale_evidence) or summaries.keys() - evidence
     current = answers = 0
@@ -45,6 +45,12 @@ def score(question: Question, notes: Sequence[RecalledNote], summaries: Mapping[
         answers += bool(right or old)
         stale |= bool(old - right)  # "moved from 8010 to 9020" gives no replaced value as current
     return Score(min(current, 1), bool(cited), stale, answers, max(current - 1, 0))
+
+
+def _is_shown(id: str, summary: str, notes: Sequence[RecalledNote]) -> bool:
+    if len(letters(summary)) < _DISTINCT_LETTERS:
+        notes = [n for n in notes if id in n.episode_ids or letters(n.text) == letters(summary)]
+    return shares_a_run(summary, "|".join(letters(note.text) for note in notes))
 
 
 def _giving(

@@ -135,11 +135,11 @@ class _LocomoConversation(BaseModel):
 
 
 def from_file(path: str | Path, questions: str | Path | None = None) -> Stream:
-    """Load episodes with their questions, an export, trajectories or LoCoMo, by the file's shape."""
-    value = _read(path)
+    """Load episodes with questions, an export, trajectories or LoCoMo, by the file's shape."""
+    value = read_json(path)
     first = value[0] if isinstance(value, list) and value else value
     if isinstance(value, dict) and "episodes" in value and "format_version" not in value:
-        saved = _parsed(_SavedStream, {"questions": [], **value}, f"{path} is not a stream")
+        saved = parsed(_SavedStream, {"questions": [], **value}, f"{path} is not a stream")
         asked = saved.questions if questions is None else _questions_in(questions)
         return Stream(Path(path).name, sorted(saved.episodes, key=lambda e: e.created_at), asked)
     if messages_of(first) or messages_of(value):
@@ -157,7 +157,7 @@ def from_trajectories(path: str | Path, questions: str | Path | None = None) -> 
     Without a questions file, the last of several runs with one `task_id` is left out and its
     opening is asked. The earlier ones that did not go wrong are the evidence.
     """
-    return _trajectory_stream(_read(path), path, questions)
+    return _trajectory_stream(read_json(path), path, questions)
 
 
 def from_export(path: str | Path, questions: str | Path | None = None) -> Stream:
@@ -166,19 +166,19 @@ def from_export(path: str | Path, questions: str | Path | None = None) -> Stream
     Without that file, an episode that returns to a file of earlier tasks makes a question. Its
     action is asked just before its task, and the latest three episodes on that file are evidence.
     """
-    return _export_stream(_read(path), path, questions)
+    return _export_stream(read_json(path), path, questions)
 
 
 def from_locomo(path: str | Path) -> Stream:
     """A LoCoMo file, with a scope for each conversation and an episode for each turn."""
-    return _locomo_stream(_read(path), path)
+    return _locomo_stream(read_json(path), path)
 
 
 def _export_stream(value: Any, path: str | Path, questions: str | Path | None) -> Stream:
     complaint = f"{path} is not the output of `arc export`"
-    if (version := _parsed(_Format, value, complaint).format_version) > FORMAT_VERSION:
+    if (version := parsed(_Format, value, complaint).format_version) > FORMAT_VERSION:
         raise ConfigError(f"{path} has format {version}. Upgrade Arc to read it.")
-    export = _parsed(_Export, value, complaint)
+    export = parsed(_Export, value, complaint)
     episodes = [episode.model_copy(update={"scope": "default"}) for episode in export.episodes]
     episodes.sort(key=lambda episode: (episode.created_at, episode.index))
     if questions is not None:
@@ -194,7 +194,7 @@ def _export_stream(value: Any, path: str | Path, questions: str | Path | None) -
 
 
 def _questions_in(path: str | Path) -> list[Question]:
-    return _parsed(list[Question], _read(path), f"{path} is not a list of questions")
+    return parsed(list[Question], read_json(path), f"{path} is not a list of questions")
 
 
 def _trajectory_stream(value: Any, path: str | Path, questions: str | Path | None) -> Stream:
@@ -251,7 +251,7 @@ def _revisits(episodes: Sequence[Episode]) -> Iterator[Question]:
 def _locomo_stream(value: Any, path: str | Path) -> Stream:
     episodes: list[Episode] = []
     questions = []
-    conversations = _parsed(list[_LocomoConversation], value, f"{path} is not a LoCoMo file")
+    conversations = parsed(list[_LocomoConversation], value, f"{path} is not a LoCoMo file")
     for number, conversation in enumerate(conversations, 1):
         scope = f"conversation {number}"
         turns = list(_turns(conversation.conversation, scope, path))
@@ -293,7 +293,7 @@ def _turns(
             )
 
 
-def _read(path: str | Path) -> Any:
+def read_json(path: str | Path) -> Any:
     try:
         return _decoded(Path(path).expanduser().read_bytes())
     except OSError as error:
@@ -319,7 +319,7 @@ def _decoded(data: bytes) -> Any:
     return values
 
 
-def _parsed(shape: type[T], value: Any, complaint: str) -> T:
+def parsed(shape: type[T], value: Any, complaint: str) -> T:
     try:
         return TypeAdapter(shape).validate_python(value)
     except ValidationError as error:

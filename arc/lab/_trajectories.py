@@ -86,10 +86,13 @@ def _trajectory(run: object, number: int) -> Trajectory:
         ],
     )
     good, reason = _outcome(fields), str(fields.get("reason") or "")
+    verdict = Feedback(
+        id=episode.task_id, created_at=episode.created_at, good=bool(good), reason=reason
+    )
     return Trajectory(
         episode,
         EpisodeTrace(episode_id=id, messages=messages, created_at=episode.created_at),
-        None if good is None else Feedback(id=episode.task_id, good=good, reason=reason),
+        None if good is None else verdict,
         episode.task_id if fields.get("task_id") is None else str(fields["task_id"]),
     )
 

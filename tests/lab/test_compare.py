@@ -58,9 +58,10 @@ class Latest:
 async def test_stale_and_duplicate_answers_are_counted():
     report = await lab.compare(MOVED, ["keep-all", Latest(), "none"])
     kept, latest, none = (result.long_term for result in report.results)
-    assert (kept.recall.value, kept.stale.value, kept.duplicates.value) == (1, 1 / 3, 1 / 3)
+    assert (kept.recall.value, kept.stale.value, kept.duplicates.value) == (1, 1, 1 / 3)
     assert (latest.recall.value, latest.stale.value, latest.duplicates.value) == (1, 0, 0)
-    assert (none.recall.value, none.gain.value, none.stale) == (0, -1, None)
+    assert (none.recall.value, none.gain.value, none.stale.value) == (0, -1, 0)
+    assert [result.lost.value for result in report.results] == [0, 0, 1]
     assert report["none"].all_layers.recall.value == 1
     assert [result.memories for result in report.results] == [3, 1, 0]
 
@@ -83,6 +84,7 @@ async def test_citing_every_episode_earns_no_more_than_the_text_carries():
     stream = lab.Stream("hobbies", episodes, [lab.Question(text="Ada", evidence=["a", "b"])])
     report = await lab.compare(stream, [CitesAll(), "keep-all"])
     assert [result.long_term.recall.value for result in report.results] == [0.5, 1]
+    assert [result.long_term.cited.value for result in report.results] == [0.5, 1]
 
 
 async def test_changes_pass_the_real_validation():
@@ -104,15 +106,18 @@ async def test_a_policy_that_raises_gets_no_score():
 
 
 def test_a_comparison_repeats_exactly_whatever_the_environment_says(monkeypatch):
-    first = lab.compare_sync(SMALL, ["rules", "recent"])
+    first = lab.compare_sync(SMALL, ["rules", "recent"], tokens=150)
     monkeypatch.setenv("ARC_MAX_MEMORIES", "1")
-    assert lab.compare_sync(SMALL, ["rules", "recent"]) == first
+    assert lab.compare_sync(SMALL, ["rules", "recent"], tokens=150) == first
     recall = first["recent"].long_term.recall
     assert 0 <= recall.low < recall.value < recall.high <= 1
 
 
 async def test_only_what_fits_the_budget_is_scored():
-    summaries = [f"Ada keeps {pets} in the garden." for pets in ("bees", "hens", "goats", "ducks")]
+    summaries = [
+        f"Ada keeps {pets} in the garden, by the old stone wall of the orchard."
+        for pets in ("bees", "hens", "goats", "ducks")
+    ]
     stream = stream_of(summaries, lab.Question(text="Ada", evidence=["e1", "e2", "e3", "e4"]))
     small, large = [await lab.compare(stream, "keep-all", tokens=n) for n in (100, 2_000)]
     assert small["keep-all"].long_term.recall.value < large["keep-all"].long_term.recall.value == 1
@@ -205,6 +210,13 @@ def test_the_command_compares_a_policy_file_and_writes_only_its_plot(workspace, 
         (["--plot", "plot.txt"], "End it with .png"),
         (["--tokens", "5"], "100 or more"),
         (["--questions", "q.json"], "goes with an export"),
+        (["--part", "test"], "dev or held-out"),
+        (["--notes", "0"], "a number up to 87"),
+        (["--recall", "bm"], "recall is a function"),
+        (["--scripted"], "go with --series"),
+        (["--series", "data"], "Give --budget"),
+        (["--series", "data", "--budget", "0"], "above zero"),
+        (["--series", "data", "--part", "dev"], "--series takes no"),
     ],
 )
 def test_the_command_explains_wrong_usage(arguments, message):

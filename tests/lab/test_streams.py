@@ -101,6 +101,19 @@ def test_locomo_turns_become_episodes_and_misspelt_evidence_is_mended(tmp_path):
     assert [q.evidence for q in stream.questions] == [["D1:1", "D1:2"]]
 
 
+def test_every_stream_in_the_data_folder_loads_by_its_shape():
+    default = Path(__file__).parents[3] / "shared" / "data"
+    folder = Path(os.environ.get("ARC_TEST_DATA", default)) / "memory"
+    if not folder.exists() and not os.environ.get("CI"):
+        pytest.skip("The memory streams are not in ARC_TEST_DATA")
+    streams = {path.stem: lab.from_file(path) for path in folder.glob("*.json")}
+    assert all(stream.questions for stream in streams.values())
+    runs, converted = streams["tau-runs"], streams["tau"]
+    assert [q.text for q in runs.questions] == [q.text for q in converted.questions]
+    assert runs.traces.keys() == {episode.id for episode in runs.episodes}
+    assert any(call.is_error for episode in runs.episodes for call in episode.tool_calls)
+
+
 def test_the_locomo_development_part_has_all_its_questions():
     default = Path(__file__).parents[3] / "shared" / "data"
     path = Path(os.environ.get("ARC_TEST_DATA", default)) / "locomo" / "dev.json"
