@@ -30,6 +30,7 @@ from arc.consolidation._wording import (
 
 MAX_FINDINGS = 20  # from one episode
 _STATEMENT_CHARS = 500
+_STATEMENTS_WEIGHED = 500
 _FILES_NAMED = 3
 _SHORT_ACTION_CHARS = 160  # a longer one asks for several things, so no fragment answers it
 
@@ -115,7 +116,7 @@ _CLAUSE_BREAK = re.compile(r",? (?:but|though|although) |; |\uff0c但是?")
 _POINTS_BACK = re.compile(
     r"\b(?:it|this|that|these|those|them|either|above)\b\W*(?:$|is|are|was|could)", re.I
 )
-_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_NUMBER = re.compile(r"(?<![A-Za-z\d])\d+(?:[.,]\d+)*")
 _QUESTION = re.compile(r"\?|\b(?:whether|if|which|check|verify|confirm|or)\b", re.I)
 _WRITE_CLAIM = re.compile(
     r"^(?:I |I've |I have )?(?:successfully )?(?:wrote|written|saved|created|generated)\b"
@@ -151,7 +152,7 @@ def draw_findings(
             not (takes_a_fragment or _stands_alone(statement))
             or (is_conversation and not file_names(text))
             or _tells_of_delivery(text, episode)
-            or has_unverified_figure(text, episode.figures)
+            or has_unverified_figure(text, checked_figures(episode))
             or any(instruction.is_restated_by(text) for instruction in instructions)
             or notes.are_repeated_by(dated, about)
         ):
@@ -192,6 +193,12 @@ def is_established(content: str, episode: Episode) -> bool:
     )
 
 
+def checked_figures(episode: Episode) -> list[Figure]:
+    """None of a thread that answered at once, since it had no output to check them against."""
+    saw_nothing = episode.steps == 1 and not (episode.tool_calls or episode.parent_episode_ids)
+    return [] if saw_nothing else episode.figures
+
+
 def has_unverified_figure(text: str, traced: Iterable[Figure]) -> bool:
     """Whether it has a figure that no tool's output, person or note had given."""
     unverified, verified = set[str](), set[str]()
@@ -203,8 +210,9 @@ def has_unverified_figure(text: str, traced: Iterable[Figure]) -> bool:
 
 
 def _numbers(text: str) -> set[str]:
-    undated = re.sub(r"\d{4}-\d\d-\d\d", "", text)
-    return {number.replace(",", "") for number in _NUMBER.findall(undated)}
+    """Those outside dates and the marks of masked secrets."""
+    rest = re.sub(r"\d{4}-\d\d-\d\d|\[masked secret \w+\]", "", text)
+    return {number.replace(",", "") for number in _NUMBER.findall(rest)}
 
 
 def _subject_files(episode: Episode) -> list[str]:
@@ -240,9 +248,13 @@ def _split_report(episode: Episode) -> tuple[list[Statement], list[Statement]]:
             heading = part.heading if terms(part.heading) - _CHATTER else ""
             found.append(Statement(text, one_line(heading, 120)))
     # "I could not confirm the rate" also takes back "The rate is 19%".
-    topics = [_topic(each.text) for each in doubted if _DOUBT.search(each.text)]
-    taken_back = [s for s in found if any(2 * len(t & terms(s.text)) > len(t) for t in topics)]
-    return [each for each in found if each not in taken_back], doubted + taken_back
+    topics = {_topic(each.text) for each in doubted if _DOUBT.search(each.text)}
+    kept: list[Statement] = []
+    for each in found[:_STATEMENTS_WEIGHED]:
+        words = terms(each.text) if topics else frozenset()
+        is_taken_back = any(2 * len(topic & words) > len(topic) for topic in topics)
+        (doubted if is_taken_back else kept).append(each)
+    return kept, doubted
 
 
 def _topic(doubt: str) -> frozenset[str]:

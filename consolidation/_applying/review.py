@@ -10,7 +10,12 @@ from arc._core.text import one_line, well_formed
 from arc.consolidation._applying.ledger import MemoryTransaction
 from arc.consolidation._control.forgotten import without_forgotten
 from arc.consolidation._dates import last_said, resolve_dates
-from arc.consolidation._findings import RecalledNotes, has_unverified_figure, is_established
+from arc.consolidation._findings import (
+    RecalledNotes,
+    checked_figures,
+    has_unverified_figure,
+    is_established,
+)
 from arc.consolidation._long_term import LESSON, PERSONS_CATEGORY, is_a_persons, memory_id_of
 from arc.consolidation._policies.protocol import Add, Batch, Change, Reinforce, Retire, Supersede
 
@@ -146,7 +151,8 @@ class ChangeReview:
         if category != LESSON:
             if not (cited := [e for e in cited if e.success or is_established(content, e)]):
                 raise _Rejection("its episode did not complete, and did not report this as found")
-            if not (cited := [e for e in cited if not has_unverified_figure(content, e.figures)]):
+            cited = [e for e in cited if not has_unverified_figure(content, checked_figures(e))]
+            if not cited:
                 raise _Rejection("it has a figure that no tool showed")
         if not (cited := [e for e in cited if not self._was_shown(e, content)]):
             raise _Rejection("it only repeats a recalled note")

@@ -1,9 +1,11 @@
 """The policy that needs no model."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from arc._core.records import Episode
 from arc.consolidation._claims import Claim, changes_the_answer, question_key
@@ -37,16 +39,39 @@ class _Candidate:
     def __post_init__(self) -> None:
         action = self.episode.action if self.episode else ""
         self.claim, self.question = Claim.of(self.content, action), question_key(action)
+        self.keys = [key for key in (self.id, self.claim.words, self.question) if key]
+
+    @cached_property
+    def is_whole_answer(self) -> bool:
+        return self.episode is not None and gives_one_answer(self.episode)
+
+
+class _ActiveSet:
+    """What will be active after the changes so far, found by wording, topic or question."""
+
+    def __init__(self) -> None:
+        self._by_key: defaultdict[object, list[_Candidate]] = defaultdict(list)
+
+    def add(self, candidate: _Candidate) -> None:
+        for key in candidate.keys:
+            self._by_key[key].append(candidate)
+
+    def remove(self, candidate: _Candidate) -> None:
+        for key in candidate.keys:
+            self._by_key[key].remove(candidate)
+
+    def related_to(self, new: _Candidate) -> list[_Candidate]:
+        return list(dict.fromkeys(old for key in new.keys for old in self._by_key[key]))
 
 
 class Rules:
     """Keeps informative statements, merges rewordings, and replaces a value that has changed."""
 
     def propose(self, batch: Batch) -> list[Change]:
-        active = [
-            _Candidate(m.id, m.content, last_said(m), batch.sources.get(m.id), is_a_persons(m))
-            for m in batch.related
-        ]
+        active = _ActiveSet()
+        for m in batch.related:
+            source = batch.sources.get(m.id)
+            active.add(_Candidate(m.id, m.content, last_said(m), source, is_a_persons(m)))
         changes: list[Change] = []
         for finding in findings_in(batch):
             text, episode = finding.text, finding.episode
@@ -63,16 +88,17 @@ def findings_in(batch: Batch) -> Iterator[Finding]:
         yield from draw_findings(episode, batch.prompt, batch.recalled, batch.time_zone)
 
 
-def _changes_for(new: _Candidate, sources: list[str], active: list[_Candidate]) -> list[Change]:
+def _changes_for(new: _Candidate, sources: list[str], active: _ActiveSet) -> list[Change]:
     """The changes for one finding. `active` is updated to what will then be active."""
+    related = active.related_to(new)
     same = next(
-        (old for old in active if old.id == new.id or old.claim.agrees_with(new.claim)), None
+        (old for old in related if old.id == new.id or old.claim.agrees_with(new.claim)), None
     )
-    rivals = [old for old in active if old is not same and _is_contradicted(old, new)]
+    rivals = [old for old in related if old is not same and _is_contradicted(old, new)]
     kept = same or new
     kept.at = max(kept.at, new.at)
     if same is None:
-        active.append(new)
+        active.add(new)
     if not rivals:
         return [Reinforce(same.id, sources) if same else Add(new.content, sources)]
     changes: list[Change] = []
@@ -93,10 +119,12 @@ def _is_contradicted(old: _Candidate, new: _Candidate) -> bool:
     same_question = bool(new.question) and old.question == new.question
     if old.claim.conflicts_with(new.claim, same_question=same_question):
         return True
-    if not (same_question and old.episode and new.episode):
+    if not (same_question and new.episode):
         return False
-    return changes_the_answer(old.content, new.content, new.episode.action) and all(
-        map(gives_one_answer, (old.episode, new.episode))
+    return (
+        changes_the_answer(old.content, new.content, new.episode.action)
+        and new.is_whole_answer
+        and old.is_whole_answer
     )
 
 

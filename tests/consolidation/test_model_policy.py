@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import time
 
 import pytest
 
@@ -231,8 +230,8 @@ async def test_the_next_run_waits_longer_for_a_reply_that_was_cut_off(
     monkeypatch.setattr(_consolidator, "CLOSING_SECONDS", 0.05)
     await _cut_off(arc, server)
 
-    def slowly(request):
-        time.sleep(0.3)
+    async def slowly(request):
+        await asyncio.sleep(0.3)
         return adding(LEARNED)(request)
 
     server.script = script(slowly, Hello=["Hi."])

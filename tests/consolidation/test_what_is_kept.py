@@ -266,3 +266,9 @@ async def test_a_conflict_at_the_commit_does_not_ask_the_policy_again(scope, mon
     await scope.sibling(policy=policy).learn("t", on(0, "Sales grew."))
     [memory] = await scope.memory.list()
     assert (len(policy.batches), memory.source_episode_ids) == (1, ["ep_t_0"])
+
+
+async def test_the_digits_of_a_masked_secret_are_no_figure(scope):
+    said = "The build signs with [masked secret 137484]."
+    await scope.learn("t", on(0, said, figures=[{"text": "137484", "status": "unverified"}]))
+    assert await scope.facts() == [said]
