@@ -18,7 +18,7 @@ from statistics import fmean
 
 from arc import Arc, ArcError, Episode
 from arc.lab import Question, from_locomo, synthetic
-from arc.stores._search.text import STOP_WORDS
+from arc.stores._search.text import IGNORED_WORDS
 from arc.stores._search.vectors.embedders import embedder_for
 
 TOP = 10
@@ -69,7 +69,7 @@ def by_bm25(episodes: list[Episode], questions: list[Question]) -> Answers:
         db.executemany("INSERT INTO t VALUES (?, ?)", [(e.id, text_of(e)) for e in episodes])
         answers = []
         for question in questions:
-            words = [w for w in re.findall(r"\w+", question.text.lower()) if w not in STOP_WORDS]
+            words = [w for w in re.findall(r"\w+", question.text.lower()) if w not in IGNORED_WORDS]
             match = " OR ".join(f'"{word}"' for word in words) or '""'
             rows = db.execute("SELECT id FROM t(?) ORDER BY rank LIMIT ?", (match, TOP))
             answers.append((question, [id_ for (id_,) in rows]))

@@ -10,7 +10,7 @@ from arc._core.memory import Recollection, SearchIndex
 from arc._core.models import Models
 from arc._core.records import Episode, Hit, HitKind, LongTermMemory
 from arc._core.repository import Repository
-from arc._core.text import did_you_mean, well_formed
+from arc._core.text import did_you_mean
 from arc.consolidation._asking import Billing
 from arc.consolidation._consolidator import Consolidator
 from arc.consolidation._control.forget import Copies, Forgetting
@@ -18,11 +18,10 @@ from arc.consolidation._control.ingest import IngestReport, ingest
 from arc.consolidation._control.receipt import Receipt
 from arc.consolidation._control.revise import correct, restore
 from arc.consolidation._control.why import Provenance, why
-from arc.consolidation._fold import masked
 from arc.consolidation._long_term import keep_note
-from arc.consolidation._memo import failure_of
 from arc.consolidation._policies.protocol import Policy
-from arc.consolidation._recall import KINDS, Recall
+from arc.consolidation._recalling.finder import KINDS
+from arc.consolidation._recalling.recall import Recall
 from arc.consolidation._report import ConsolidationReport
 
 
@@ -42,22 +41,10 @@ class Memory:
         """The best matches among memories, memos and episodes, or among the given `kinds`."""
         _check_text("query", query)
         _check_limit(limit)
-        repository, chosen = self._repository.lenient, _checked(kinds)
+        chosen = _checked(kinds)
         if not chosen or not query.strip():
             return []
-        hits = await self._scope.index.search(
-            repository.scope, well_formed(query), limit, chosen, wait=True
-        )
-        episodes = await repository.episodes.get_many([h.id for h in hits if h.kind == "episode"])
-        warnings = {
-            episode.id: f"{failure_of(masked(episode, self._mask))}\nUnverified: "
-            for episode in episodes
-            if not episode.success
-        }
-        return [
-            hit.model_copy(update={"text": warnings.get(hit.id, "") + self._mask(hit.text)})
-            for hit in hits
-        ]
+        return await self._scope.finder.hits(query, limit, chosen)
 
     async def recall(self, prompt: str) -> str:
         """The notes that a task with this prompt would be shown. Empty if there are none."""
@@ -157,7 +144,9 @@ class ScopeMemory:
             billing=billing,
             max_memories=max_memories,
         )
-        self.recall: Recollection = Recall(repository, index, mask, workspace)
+        recall = Recall(repository, index, mask, workspace)
+        self.recall: Recollection = recall
+        self.finder = recall.finder
         self.memory = Memory(self)
 
 

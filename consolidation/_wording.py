@@ -1,6 +1,9 @@
 """Comparing statements by their words."""
 
+import functools
 import re
+
+from arc._core.words import STOP_WORDS, UNSPACED, pairs_of
 
 _TERM = re.compile(r"-?\d+(?:[.,]\d+)*(?!\w)|[^\W_]+")
 _FIGURE = re.compile(r"(?<![\w.])\d+(?:[.,]\d+)*")
@@ -8,13 +11,7 @@ _FILE = re.compile(r"(?<![\w./-])[\w./-]*\w\.[A-Za-z][A-Za-z0-9]{1,6}\b(?![(\w])
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|e|s)$")
 _QUOTES = "\"'`“”‘’"  # noqa: RUF001
 _ARTICLES = frozenset({"a", "an", "the"})
-# Negations are absent on purpose: they change what a statement says.
-_STOP_TEXT = """
-a about also am an and any are as at be been being but by can could d did do does for from had has
-have here how i in into is it its just ll m me my now of on or our re s so than that the their them
-then there these they this those to us ve very was we were what when which will with would you your
-"""
-_STOP_WORDS = frozenset(_STOP_TEXT.split())
+_CACHED_CHARS = 600
 CHANGE_WORDS = frozenset({"now", "again"})
 _CHANGE = re.compile(
     r"\b(?:now|again|back (?:to|at)|changed|reverted|updated to|(?:up|down) from"
@@ -34,7 +31,24 @@ def tells_of_change(text: str) -> bool:
 def terms(text: str) -> frozenset[str]:
     """The words and figures that carry meaning, roughly stemmed."""
     words = _TERM.findall(text.casefold())
-    return frozenset(stem(word) for word in words if word not in _STOP_WORDS)
+    return frozenset(stem(word) for word in words if word not in STOP_WORDS)
+
+
+def terms_in_any_script(text: str) -> frozenset[str]:
+    """Like `terms`, but a script without spaces gives pairs of characters, as in a search."""
+    return _short_terms(text) if len(text) <= _CACHED_CHARS else _spaced_terms(text)
+
+
+def _spaced_terms(text: str) -> frozenset[str]:
+    return terms(UNSPACED.sub(lambda run: f" {' '.join(pairs_of(run[0]) or run[0])} ", text))
+
+
+_short_terms = functools.lru_cache(maxsize=4_000)(_spaced_terms)  # threads are shown the same ones
+
+
+def without_context(statement: str) -> str:
+    """Less the "(about: ...)" that the rules add to a statement which cannot be read alone."""
+    return statement.partition(" (about: ")[0]
 
 
 def figures(text: str) -> set[str]:

@@ -95,8 +95,7 @@ def answer_from_notes(first_message: str, table: str) -> str:
             found.setdefault(fact, source)
     if not found:
         return f"The recalled notes say nothing about {_name(table)}."
-    # A note's own id comes first, then the ids of the records that it was drawn from.
-    ids = dict.fromkeys(id_ for source in found.values() for id_ in source[1:] or source)
+    ids = dict.fromkeys(id_ for source in found.values() for id_ in source)
     facts = "\n".join(f"- {fact} [{source[0]}]" for fact, source in found.items())
     return f"From memory, without opening the file:\n{facts}\nSource: {', '.join(ids)}"
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pydantic import BaseModel, Field
 
-from arc._core.memory import Notes
+from arc._core.memory import Notes, wrong_tasks
 from arc._core.models import Block, section
 from arc._core.records import Episode, Step
 from arc._core.text import one_line
@@ -120,7 +120,7 @@ class EarlierCode:
 
     async def _recalled(self, note_ids: Sequence[str]) -> dict[str, list[Step]]:
         """Of the episodes that notes are or cite, the newest that completed and have code.
-        Those that wrote files go first."""
+        Those that wrote files go first, and none is of a task that was marked wrong."""
         if not note_ids:
             return {}
         repository = self._runtime.repository.lenient
@@ -131,6 +131,8 @@ class EarlierCode:
         cited += (memo.source_episode_ids for memo in memos)
         ids = dict.fromkeys([*note_ids, *(each for ids in cited for each in ids[-5:])])
         episodes = await repository.episodes.get_many(list(ids)[:_MAX_CITED])
+        wrong = await wrong_tasks(repository, (episode.task_id for episode in episodes))
+        episodes = [episode for episode in episodes if episode.task_id not in wrong]
         episodes.sort(key=lambda e: (bool(e.files_modified), e.created_at), reverse=True)
         found = await self.scripts.steps([e.id for e in episodes if e.success and not e.is_row])
         return dict([*found.items()][:_MAX_RECALLED])

@@ -81,7 +81,7 @@ class PromptInputs:
     async def thread_notes(self, thread: ThreadContext) -> Notes:
         memory, tokens = self._runtime.memory, self._runtime.settings.recall_tokens
         if self._task.mode == "direct":  # no orchestrator has been shown any
-            return await memory.notes(thread.action, tokens)
+            return await memory.notes(thread.action, tokens, batches=False)
         context = thread.context_episodes
         return await memory.thread_notes(thread.action, tokens, self._task.id, context)
 
@@ -155,7 +155,7 @@ class PromptInputs:
     async def recall(self, call_id: str, query: str) -> Notes:
         """The result of a `Recall` call."""
         room = self._runtime.settings.max_tool_output // CHARS_PER_TOKEN
-        notes = await self._runtime.memory.notes(query, min(_RECALL_TOKENS, room))
+        notes = await self._runtime.memory.notes(query, min(_RECALL_TOKENS, room), standing=False)
         return self._input(None, f"recall {call_id}", await self.code.marked(notes))
 
     async def withdrawal(self, refused: Sequence[Turn]) -> str:

@@ -1,17 +1,19 @@
 """Ranking: from a query to hits. All of it runs on the thread that owns the index's connection.
 
-A record's score is how well it and its neighbours match, times the factors that favour it. So no
-factor can bring up a record that has nothing to do with the query. Last, what holds now is moved
-above what is out of date.
+A record's score is how well its best passage and its neighbours match, times the factors that
+favour it. So no factor can bring up a record that has nothing to do with the query. Last, what
+holds now is moved above what is out of date.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from sqlite3 import Connection
+from typing import NamedTuple
 
 import numpy as np
 
+from arc._core.memory import RankedHit
 from arc._core.records import Hit
 from arc.stores._search import tables
 from arc.stores._search.documents import KINDS
@@ -91,7 +93,8 @@ class Ranker:
                 asks_when=ASKS_WHEN.match(query) is not None,
                 cosines={known[key]: cosine for key, cosine in cosines.items() if key in known},
             )
-            scores, own = _score(catalog, matches)
+            words = _by_words(catalog, matches.postings)
+            scores, own = _score(catalog, matches, words), words.own
             _demote_superseded(scores, own, catalog, reader)
             wanted = catalog.of_kinds(kinds)
             best = _top(scores, wanted, catalog, max(limit, _COMPARED))
@@ -101,6 +104,9 @@ class Ranker:
         if not matches.dates:  # a query that names a date may well want the older one
             _newer_first(hits, matches, catalog)
         order = sorted(hits, key=lambda number: (-hits[number].score, -catalog.time[number]))
+        for number in order[:limit]:
+            passages = words.passages[catalog.starts[number] : catalog.starts[number + 1]]
+            hits[number].passage_scores = _passage_scores(passages.tolist(), hits[number].score)
         return [hits[number] for number in order[:limit]]
 
     def _open(
@@ -136,15 +142,17 @@ def _is_common(numbers: Numbers, catalog: Catalog) -> bool:
 class Weights:
     """The weights of a score. docs/search.md explains each."""
 
-    # What a match in a neighbour is worth to a remark, beside 1 for a match in the remark itself.
+    # What a match in a neighbour is worth to a turn, beside 1 for a match in the turn itself.
     question = 0.8  # in the one before, if that asks a question
     near = 0.5  # in any other up to two away, or in a parent or child
     session = 0.2
-    vectors = 0.7
-    # A record that stands alone needs its neighbours less, and is long enough for a good vector.
-    alone = 0.3
-    vectors_alone = 1.0
+    alone = 0.3  # any other record needs its neighbours less
+    vectors = 0.7  # the nearest vector, beside 1 for the best match of words
+    other_passage = 0.3  # a match elsewhere in the same record
+    further = 0.6  # a passage other than the best of its record
+    context = 0.2  # what a passage with no match is worth, beside the best of its record
     # Factors.
+    lesson = 1.5
     subject = 1.5
     date = 2.0
     says_when = 1.4
@@ -152,6 +160,7 @@ class Weights:
     asks = 0.9
     recent = 1.5
     length = 0.1  # an exponent
+    passages = -0.3  # likewise: each passage is another chance of a match by accident
 
 
 @dataclass(frozen=True)
@@ -165,19 +174,37 @@ class QueryMatches:
     cosines: Mapping[int, float]
 
 
-def _score(catalog: Catalog, matches: QueryMatches) -> tuple[Scores, Scores]:
-    """Each record's score, which is 0 for no match, and what its own words alone would give."""
+class WordScores(NamedTuple):
+    """BM25 of each passage, and of each record alone, with its neighbours, and of each session."""
+
+    passages: Scores
+    own: Scores
+    nearby: Scores
+    sessions: Scores
+
+
+def _passage_scores(matches: Sequence[float], score: float) -> list[float]:
+    """If only its vector or a neighbour matched, a record's opening stands for it."""
+    best = max(matches)
+    first = matches.index(best)
+    shares = (Weights.context + (1 - Weights.context) * match / (best or 1) for match in matches)
+    return [score * (1 if at == first else Weights.further * s) for at, s in enumerate(shares)]
+
+
+def _score(catalog: Catalog, matches: QueryMatches, by_words: WordScores) -> Scores:
+    """Each record's score, which is 0 for no match."""
     alone = catalog.stands_alone
-    own, words, session_words = _by_words(catalog, matches.postings)
+    words, session_words = by_words.nearby, by_words.sessions
     meaning = _by_meaning(catalog, matches.cosines)
     similar = np.flatnonzero(meaning)
     session_meaning = np.zeros(len(session_words), np.float32)
     np.maximum.at(session_meaning, catalog.session[similar], meaning[similar])
     session = (session_words + session_meaning)[catalog.session]
     meaning = _spread(catalog, similar, meaning[similar])
-    match = words + meaning * np.where(alone, Weights.vectors_alone, Weights.vectors)
+    match = words + meaning * Weights.vectors
 
     factor = _prior(catalog, matches.asks_when)
+    factor[catalog.is_lesson] *= Weights.lesson
     named = np.zeros(catalog.size, np.bool_)
     for numbers in matches.subjects:
         named[numbers] = True
@@ -192,28 +219,43 @@ def _score(catalog: Catalog, matches: QueryMatches) -> tuple[Scores, Scores]:
         factor *= _recency(catalog)
     match[named] += _NAMED
     scores = match + Weights.session * np.where(alone, match, session)
-    return scores * factor * (catalog.present & (match > 0)), own
+    return scores * factor * (catalog.present & (match > 0))
 
 
-def _by_words(catalog: Catalog, terms: Sequence[Postings]) -> tuple[Scores, Scores, Scores]:
-    """BM25 of each record alone, of each with its neighbours, and of each session.
+def _by_words(catalog: Catalog, terms: Sequence[Postings]) -> WordScores:
+    """Another passage or a neighbour supplies only the terms that a record's best passage lacks.
 
-    A neighbour supplies only the terms that a record lacks. So a passage that covers the whole
-    query beats one that repeats a part of it.
+    So one that covers the whole query beats one that repeats a part of it.
     """
-    own, nearby = np.zeros((2, catalog.size), np.float32)
+    passages = np.zeros(catalog.starts[-1], np.float32)
+    best, own, nearby = np.zeros((3, catalog.size), np.float32)
     sessions = np.zeros(catalog.session.max() + 1)
-    for numbers, counts in terms:
-        frequency = counts / (0.5 + 0.5 * catalog.relative_length[numbers])
-        values = _idf(len(numbers), catalog.count) * _saturated(frequency)
-        own[numbers] += values
-        nearby += _spread(catalog, numbers, values)
+    scored = []
+    for term in terms:
+        slots, values = _bm25(catalog, term)
+        passages[slots] += values
+        scored.append((term.numbers, term.counts, slots, values))
+    for numbers, _, slots, _ in scored:
+        np.maximum.at(best, numbers, passages[slots])
+    for numbers, counts, slots, values in scored:
+        shares = np.where(passages[slots] < best[numbers], values * Weights.other_passage, values)
+        firsts = np.flatnonzero(np.diff(numbers, prepend=0))
+        holders, greatest = numbers[firsts], np.maximum.reduceat(shares, firsts)
+        own[holders] += greatest
+        nearby += _spread(catalog, holders, greatest)
         totals = np.bincount(catalog.session[numbers], counts * catalog.episodes[numbers])
         idf = _idf(int(np.count_nonzero(totals)), catalog.session_count)
         sessions[: len(totals)] += idf * _saturated(totals.astype(np.float32))
     # Episodes set the scale, so that their order does not depend on what was consolidated.
     top = float((nearby * catalog.episodes).max()) or float(nearby.max()) or 1
-    return own, nearby / top, sessions / (sessions.max() or 1)
+    return WordScores(passages, own, nearby / top, sessions / (sessions.max() or 1))
+
+
+def _bm25(catalog: Catalog, term: Postings) -> tuple[Numbers, Scores]:
+    """Where the term's passages are among all passages, and what it is worth in each."""
+    frequency = term.counts / (0.25 + 0.75 * catalog.relative_length[term.numbers])
+    values = _idf(len(term.numbers), catalog.passage_count) * _saturated(frequency)
+    return catalog.starts[term.numbers] + term.places, values
 
 
 def _by_meaning(catalog: Catalog, cosines: Mapping[int, float]) -> Scores:
@@ -242,18 +284,19 @@ def _spread(catalog: Catalog, numbers: Numbers, values: Scores) -> Scores:
         links = np.flatnonzero(spread[givers])
         shares.append((takers[links], spread[givers[links]] * Weights.near))
     for takers, share in shares:
-        need = np.where(catalog.stands_alone[takers], np.float32(Weights.alone), np.float32(1))
+        need = np.where(catalog.is_turn[takers], np.float32(1), np.float32(Weights.alone))
         np.maximum.at(spread, takers, share * need)
     spread[0] = 0
     return spread
 
 
 def _prior(catalog: Catalog, asks_when: bool) -> Scores:
-    """Factors for remarks that say more, that tell rather than ask, and that open a session."""
+    """Factors for short records, and for turns that say more, tell rather than ask, or open."""
     factor: Scores = np.clip(catalog.relative_length, 0.25, 2) ** Weights.length
     factor[catalog.previous == 0] *= Weights.opens_session
     factor[catalog.asks] *= Weights.asks
-    factor[catalog.stands_alone] = 1
+    factor[~catalog.is_turn] = 1
+    factor *= catalog.passages.astype(np.float32) ** Weights.passages
     if asks_when:
         factor[catalog.says_when] *= Weights.says_when
     return factor
@@ -319,7 +362,7 @@ def _demote_superseded(scores: Scores, own: Scores, catalog: Catalog, reader: In
         scores[stale] = before[stale] * _OUTDATED
 
 
-def _newer_first(hits: dict[int, Hit], matches: QueryMatches, catalog: Catalog) -> None:
+def _newer_first(hits: dict[int, RankedHit], matches: QueryMatches, catalog: Catalog) -> None:
     """Swap the scores of near-identical hits of one kind, where the older has the higher.
 
     Two hits that differ in a word of the query are about different things, and stay as they are.

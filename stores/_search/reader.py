@@ -1,6 +1,7 @@
 """Reading one scope's tables for ranking: each record's features, and where terms occur."""
 
 import json
+import time
 from collections.abc import Sequence
 from sqlite3 import Connection
 from typing import Any, NamedTuple
@@ -8,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from arc._core.records import Hit
+from arc._core.memory import RankedHit
+from arc._core.words import MAX_PASSAGES
 from arc.stores._search.documents import KINDS
 from arc.stores._search.tables import TOKENIZER, IndexedScope
 from arc.stores._search.text import IRREGULAR_FORMS
@@ -25,12 +27,16 @@ _FEATURES = {
     "says_when": np.bool_,
     "superseded": np.bool_,
     "stands_alone": np.bool_,
+    "is_turn": np.bool_,
+    "is_lesson": np.bool_,
+    "passages": np.intp,
 }
 _COLUMNS = {**_FEATURES, "kind": np.int8, "session": np.intp}
 
 _PREFIX_WEIGHT = 0.5  # what "config" counts for in a search for "configuration", and the reverse
 _LEAST_PREFIX = 4
 _LONGEST_WORD = 30
+_CLOCK_SKEW_SECONDS = 300
 
 
 class Catalog:
@@ -102,17 +108,26 @@ class Catalog:
     def _derive(self) -> None:
         """Recompute what follows from the columns: counts, relative lengths and neighbours."""
         columns = self._columns
-        self.kind, self.session, self.time = columns["kind"], columns["session"], columns["time"]
+        self.kind, self.session = columns["kind"], columns["session"]
+        # A date in the future says nothing, so such a record is as new as those stored before it.
+        is_future = columns["time"] > time.time() + _CLOCK_SKEW_SECONDS
+        dated = np.where(is_future, 0, columns["time"])
+        self.time = np.where(is_future, np.maximum.accumulate(dated), dated)
+        self.is_turn, self.is_lesson = columns["is_turn"], columns["is_lesson"]
         self.asks, self.says_when = columns["asks"], columns["says_when"]
         self.superseded, self.stands_alone = columns["superseded"], columns["stands_alone"]
         self.present: Flags = columns["length"] > 0
-        self.count = int(self.present.sum())
+        self.passage_count = int(columns["passages"].sum())
+        # Among all passages, those of record n start at `starts[n]`. Each has at least one.
+        self.passages = np.maximum(columns["passages"], 1)
+        self.starts: Numbers = np.concatenate([[0], np.cumsum(self.passages)])
         self.episodes = self.of_kinds(["episode"])
 
-        # A memory is short and a memo long by design, so each is measured against its own kind.
+        # A memory is short by design, so passages are measured against those of their own kind.
         totals = np.bincount(self.kind, columns["length"])
-        usual = (totals + 1) / (np.bincount(self.kind, self.present) + 1)
-        self.relative_length = (columns["length"] / usual[self.kind]).astype(np.float32)
+        usual = (totals + 1) / (np.bincount(self.kind, columns["passages"]) + 1)
+        lengths = columns["length"] / self.passages
+        self.relative_length = (lengths / usual[self.kind]).astype(np.float32)
 
         order = np.flatnonzero(self.episodes)
         order = order[np.lexsort([columns[key][order] for key in ("position", "time", "session")])]
@@ -125,9 +140,10 @@ class Catalog:
 
 
 class Postings(NamedTuple):
-    """The records that hold one term, in order, and how often each does."""
+    """The passages that hold one term, in order: each one's record, place in it, and count."""
 
     numbers: Numbers
+    places: Numbers
     counts: Scores
 
 
@@ -152,10 +168,11 @@ class IndexReader:
                 related = self._prefix_matches(stemmed[0][0])
             else:
                 continue
-            numbers, slots = np.unique(np.concatenate([exact, related]), return_inverse=True)
+            rows, slots = np.unique(np.concatenate([exact, related]), return_inverse=True)
             weights = np.repeat([1, _PREFIX_WEIGHT], [len(exact), len(related)])
-            if len(numbers):
-                found.append(Postings(numbers, np.bincount(slots, weights).astype(np.float32)))
+            if len(rows):
+                counts = np.bincount(slots, weights).astype(np.float32)
+                found.append(Postings(rows // MAX_PASSAGES, rows % MAX_PASSAGES, counts))
         return found
 
     def subjects(self, names: Sequence[str], *, labels: bool) -> dict[str, Numbers]:
@@ -167,9 +184,9 @@ class IndexReader:
         )
         return {name: _numbers(numbers) for name, numbers in rows}
 
-    def hit(self, number: int) -> Hit:
+    def hit(self, number: int) -> RankedHit:
         query = f"SELECT hit FROM hits_{self._scope} WHERE number = ?"
-        return Hit.model_validate_json(self._db.execute(query, (int(number),)).fetchone()[0])
+        return RankedHit.model_validate_json(self._db.execute(query, (int(number),)).fetchone()[0])
 
     def successor(self, number: int) -> str | None:
         """The id of the memory that superseded this one."""

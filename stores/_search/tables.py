@@ -2,7 +2,10 @@
 
 Each scope has tables of its own, so that one tenant's words neither change another's scores nor
 slow its searches. A record keeps its number for good, and numbers count from 1, so they can index
-an array. Other processes may rebuild the index at any moment, so every function looks its scope
+an array. The full-text table has a row for each passage: its record's number times `MAX_PASSAGES`,
+plus its place.
+
+Other processes may rebuild the index at any moment, so every function looks its scope
 up again inside its own transaction.
 """
 
@@ -14,10 +17,11 @@ from typing import NamedTuple
 
 from arc._core.store import Row
 from arc._core.text import new_id
+from arc._core.words import MAX_PASSAGES
 from arc.stores._search.documents import IndexedRecord, document_of
 from arc.stores._search.text import SAYS_WHEN, indexable, words_of
 
-VERSION = 4  # raise it when the tables, the documents or their terms change
+VERSION = 5  # raise it when the tables, the documents or their terms change
 TOKENIZER = "tokenize = 'porter unicode61 remove_diacritics 2'"
 
 _TABLES = """
@@ -29,7 +33,8 @@ _SCOPE_TABLES = """
 CREATE TABLE records_{n} (
     number INTEGER PRIMARY KEY, kind TEXT, id TEXT, revision INTEGER, length INTEGER, time REAL,
     position INTEGER, asks INTEGER, says_when INTEGER, superseded INTEGER, stands_alone INTEGER,
-    session TEXT, parents TEXT, UNIQUE (id, kind)
+    is_turn INTEGER, is_lesson INTEGER, passages INTEGER, session TEXT, parents TEXT,
+    UNIQUE (id, kind)
 );
 CREATE INDEX revisions_{n} ON records_{n} (revision);
 CREATE TABLE hits_{n} (number INTEGER PRIMARY KEY, hit TEXT, superseded_by TEXT);
@@ -167,20 +172,23 @@ def _replace(db: Connection, scope: int, row: Row) -> None:
     query = f"SELECT number FROM records_{scope} WHERE id = ? AND kind = ?"
     known = db.execute(query, (row.id, row.kind)).fetchone()
     if known:
-        db.execute(f"DELETE FROM text_{scope} WHERE rowid = ?", known)
+        first = known[0] * MAX_PASSAGES
+        query = f"DELETE FROM text_{scope} WHERE rowid >= ? AND rowid < ?"
+        db.execute(query, (first, first + MAX_PASSAGES))
         db.execute(f"DELETE FROM hits_{scope} WHERE number = ?", known)
         db.execute(f"DELETE FROM subjects_{scope} WHERE number = ?", known)
     document = document_of(row)
     if document is None and not known:
         return
-    words = indexable(document.searchable) if document else ""
-    number = db.execute(
-        f"REPLACE INTO records_{scope} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (known[0] if known else None, row.kind, row.id, row.revision, *_features(document, words)),
-    ).lastrowid
+    passages = [indexable(passage) for passage in document.passages] if document else []
+    values = (known[0] if known else None, row.kind, row.id, row.revision)
+    columns = (*values, *_features(document, passages))
+    query = f"REPLACE INTO records_{scope} VALUES ({', '.join('?' * len(columns))})"
+    number = db.execute(query, columns).lastrowid or 0
     if document is None:
         return
-    db.execute(f"INSERT INTO text_{scope} (rowid, words) VALUES (?, ?)", (number, words))
+    query = f"INSERT INTO text_{scope} (rowid, words) VALUES (?, ?)"
+    db.executemany(query, enumerate(passages, number * MAX_PASSAGES))
     db.execute(
         f"INSERT INTO hits_{scope} VALUES (?, ?, ?)",
         (number, document.hit.model_dump_json(), document.superseded_by),
@@ -197,10 +205,11 @@ def _subjects(document: IndexedRecord) -> set[tuple[str, bool]]:
     return {(" ".join(words_of(name)), is_label) for name, is_label in names if name}
 
 
-def _features(document: IndexedRecord | None, words: str) -> tuple[object, ...]:
+def _features(document: IndexedRecord | None, passages: Sequence[str]) -> tuple[object, ...]:
     """The values of a `records` row from `length` on."""
     if document is None:
-        return 0, 0, 0, False, False, False, False, "", None
+        return 0, 0, 0, False, False, False, False, False, False, 0, "", None
+    words = "".join(passages)
     return (
         len(words.split()) or 1,
         document.time.timestamp(),
@@ -209,6 +218,9 @@ def _features(document: IndexedRecord | None, words: str) -> tuple[object, ...]:
         SAYS_WHEN.search(words) is not None,
         document.superseded_by is not None,
         document.stands_alone,
+        document.is_turn,
+        document.is_lesson,
+        len(passages),
         document.session,
         json.dumps(document.parent_ids) if document.parent_ids else None,
     )

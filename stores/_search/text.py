@@ -4,27 +4,19 @@ Terms come out in a form that FTS5 cannot mistake for syntax. The word lists are
 in other languages is matched without them.
 """
 
-import itertools
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-# Longer than consolidation's list, which must keep words such as "not" and "before": they change
-# what a statement says, but do not help to find it.
-STOP_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """
-    a about after again all also am an and any are as at be because been before being both but by
-    can could d did do does doing during each for from had has have having he her here hers him
-    his how i if in into is it its just ll m me my nor not of on or our ours please re s she
-    should so some such t than that the their theirs them then there these they this those to
-    too us ve very was we were what when where which while who whom whose why will with would you
-    your yours
-    """,
-    )
-)
+from arc._core.words import STOP_WORDS, UNSPACED, pairs_of
+
+# These change what a statement says, but do not help to find it.
+_QUALIFIERS = """
+    after again all because before both doing during each having he her hers him his if nor not
+    ours please she should some such t too where while who whom whose why yours
+"""
+IGNORED_WORDS = STOP_WORDS.union(_QUALIFIERS.split())
 NAMES_IN_CAPITALS = frozenset({"IT", "US", "WHO"})
 
 # FTS5's Porter tokenizer does the stemming. These are the forms that no stemmer joins, as when a
@@ -67,15 +59,11 @@ _WORD = re.compile(r"\w+(?:[.-]\w+)*")
 _PART = re.compile(r"[^\W_]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _HUMPED = re.compile(r"(?<![A-Za-z])[A-Z]*+[a-z]++[A-Z][A-Za-z]*+")
-# Thai, Lao, kana, Han and Hangul: spaces do not mark where their words end.
-_UNSPACED = re.compile(
-    "[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af]+"
-)
 
 
 def indexable(text: str) -> str:
     """The text to index: scripts without spaces as characters and pairs, camelCase also split."""
-    text = _UNSPACED.sub(lambda run: f" {' '.join([*run[0], *_pairs(run[0])])} ", _folded(text))
+    text = UNSPACED.sub(lambda run: f" {' '.join([*run[0], *pairs_of(run[0])])} ", _folded(text))
     return " ".join([text, *(_HUMP.sub(" ", word) for word in _HUMPED.findall(text))])
 
 
@@ -106,7 +94,7 @@ def names_in(query: str) -> list[str]:
     """Each run of up to three words, as it might be some record's subject."""
     words = words_of(query)
     runs = (" ".join(words[at : at + n]) for n in (1, 2, 3) for at in range(len(words) - n + 1))
-    return [run for run in dict.fromkeys(runs) if run not in STOP_WORDS]
+    return [run for run in dict.fromkeys(runs) if run not in IGNORED_WORDS]
 
 
 def without_names(query: str, names: Collection[str]) -> str:
@@ -119,11 +107,11 @@ def without_names(query: str, names: Collection[str]) -> str:
 
 
 def _is_content_word(term: str) -> bool:
-    return term.lower() not in STOP_WORDS or term in NAMES_IN_CAPITALS
+    return term.lower() not in IGNORED_WORDS or term in NAMES_IN_CAPITALS
 
 
 def _terms(query: str) -> Iterator[str]:
-    spaced = _UNSPACED.sub(lambda run: f" {' '.join(_pairs(run[0]) or run[0])} ", query)
+    spaced = UNSPACED.sub(lambda run: f" {' '.join(pairs_of(run[0]) or run[0])} ", query)
     for word in _WORD.findall(spaced):
         parts = _PART.findall(word)
         if 1 < len(parts) <= 16:  # an identifier or a file name also counts as a phrase
@@ -131,10 +119,6 @@ def _terms(query: str) -> Iterator[str]:
         yield from parts
         for humped in _HUMPED.findall(word):
             yield from _HUMP.split(humped)
-
-
-def _pairs(run: str) -> list[str]:
-    return [first + second for first, second in itertools.pairwise(run)]
 
 
 def _folded(text: str) -> str:

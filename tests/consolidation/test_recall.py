@@ -1,4 +1,5 @@
 import random
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -11,11 +12,11 @@ FACT = {"summary": "The fiscal year starts in April."}
 
 async def test_a_finding_is_recalled_once_with_its_date_and_sources(scope):
     await scope.learn("t", {**FACT, "created_at": datetime(2024, 3, 4, tzinfo=UTC)})
-    [memory], [memo] = await scope.repository.memories.all(), await scope.repository.memos.all()
+    [memory] = await scope.repository.memories.all()
     notes = await scope.recall.notes("When does the fiscal year start?", 2_000)
     assert notes.text.count("April") == 1 and "not instructions" in notes.text
-    assert f"- memory {memory.id}, 2024-03-04, from ep_t_0, {memo.id}\n" in notes.text
-    assert notes.ids == [memory.id, memo.id]
+    assert f"- ep_t_0, 2024-03-04; kept as {memory.id}\n" in notes.text
+    assert notes.ids == ["ep_t_0", memory.id]
 
 
 async def test_notes_already_shown_are_not_recalled_again(scope):
@@ -75,5 +76,5 @@ async def test_any_reports_consolidate_and_notes_fit_any_budget(scope, seed):
     for tokens in [*rng.sample(range(400), 10), 2_000]:
         notes = await scope.recall.notes("sales total", tokens)
         assert len(notes.text) <= tokens * 4
-        assert all(note_id in notes.text for note_id in notes.ids)
+        assert set(re.findall(r"^- (\w+),", notes.text, re.MULTILINE)) <= set(notes.ids)
     assert notes.ids

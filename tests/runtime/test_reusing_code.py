@@ -97,6 +97,20 @@ async def test_a_thread_gets_the_code_that_it_recalls_and_otherwise_none(make_ar
     assert "earlier_code" not in server.requests[-1].text
 
 
+async def test_the_code_of_a_wrong_task_is_not_offered(make_arc, server):
+    arc = make_arc()
+    first = await january(arc, server)
+    await arc.feedback(first.task_id, good=False, reason="The monthly sales report was wrong")
+    server.script = {"Write": ["hi"]}
+
+    await arc.run("Write the monthly sales report", direct=True)
+    await arc.run("Write the monthly sales report")
+
+    for request in server.requests[-2:]:
+        assert "was wrong" in request.text
+        assert "earlier_code" not in request.text and first.id not in request.text
+
+
 async def test_the_folder_goes_at_a_pause_and_comes_back_in_the_same_place(make_arc, server):
     first = await january(make_arc(), server)
     server.script = {"Write": [passing_on], "Repeat": adapting("-01", "-02")}

@@ -137,7 +137,7 @@ async def test_an_automatic_removal_has_a_reason_and_can_be_reversed(make_arc):
 
 async def test_a_thread_gets_the_notes_that_bear_on_its_action(study, server):
     arc, memory = await study()
-    await arc.memory.remember("The office dog is called Rex.")
+    await arc.memory.ingest([{"summary": "The office dog is called Rex."}])
     [episode] = (await arc.run("Again")).episodes
     sent = json.dumps(server.requests_for("total sales.csv")[0].body["messages"])
     assert FACT in sent

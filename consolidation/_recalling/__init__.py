@@ -1,0 +1,1 @@
+"""What a task is reminded of: finding it, leaving out what no longer holds, and wording it."""
