@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
 from functools import lru_cache
 
-from arc._core.records import Episode, Figure
+from arc._core.records import Episode
 from arc._core.report import confirmed
 from arc._core.text import one_line
 from arc.consolidation._claims import Claim, is_negated, ordered_words, split_context
@@ -116,7 +116,6 @@ _CLAUSE_BREAK = re.compile(r",? (?:but|though|although) |; |\uff0c但是?")
 _POINTS_BACK = re.compile(
     r"\b(?:it|this|that|these|those|them|either|above)\b\W*(?:$|is|are|was|could)", re.I
 )
-_NUMBER = re.compile(r"(?<![A-Za-z\d])\d+(?:[.,]\d+)*")
 _QUESTION = re.compile(r"\?|\b(?:whether|if|which|check|verify|confirm|or)\b", re.I)
 _WRITE_CLAIM = re.compile(
     r"^(?:I |I've |I have )?(?:successfully )?(?:wrote|written|saved|created|generated)\b"
@@ -152,7 +151,6 @@ def draw_findings(
             not (takes_a_fragment or _stands_alone(statement))
             or (is_conversation and not file_names(text))
             or _tells_of_delivery(text, episode)
-            or has_unverified_figure(text, checked_figures(episode))
             or any(instruction.is_restated_by(text) for instruction in instructions)
             or notes.are_repeated_by(dated, about)
         ):
@@ -193,26 +191,10 @@ def is_established(content: str, episode: Episode) -> bool:
     )
 
 
-def checked_figures(episode: Episode) -> list[Figure]:
-    """None of a thread that answered at once, since it had no output to check them against."""
-    saw_nothing = episode.steps == 1 and not (episode.tool_calls or episode.parent_episode_ids)
-    return [] if saw_nothing else episode.figures
-
-
-def has_unverified_figure(text: str, traced: Iterable[Figure]) -> bool:
-    """Whether it has a figure that no tool's output, person or note had given."""
-    unverified, verified = set[str](), set[str]()
-    for figure in traced:
-        (unverified if figure.status == "unverified" else verified).update(_numbers(figure.text))
-    return bool(unverified) and not _numbers(split_context(text)[0]).isdisjoint(
-        unverified - verified
-    )
-
-
 def _numbers(text: str) -> set[str]:
     """Those outside dates and the marks of masked secrets."""
     rest = re.sub(r"\d{4}-\d\d-\d\d|\[masked secret \w+\]", "", text)
-    return {number.replace(",", "") for number in _NUMBER.findall(rest)}
+    return {n.replace(",", "") for n in re.findall(r"(?<![A-Za-z\d])\d+(?:[.,]\d+)*", rest)}
 
 
 def _subject_files(episode: Episode) -> list[str]:

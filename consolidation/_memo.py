@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import tzinfo
 from itertools import zip_longest
 
-from arc._core.records import Episode, Figure, SessionMemo, Task
+from arc._core.records import Episode, SessionMemo, Task
 from arc._core.report import confirmed
 from arc._core.text import clip, derived_id, one_line
 from arc.consolidation._dates import resolve_dates
-from arc.consolidation._findings import Finding, established_statements, has_unverified_figure
+from arc.consolidation._findings import Finding, established_statements
 from arc.consolidation._statements import sentences
 from arc.consolidation._wording import base_names_in, figures, terms
 
@@ -27,7 +27,7 @@ def write_memo(
             one_line(task.prompt, _PROMPT_CHARS), min(task.created_at, ended), zone
         )
         head.append(f"Task: {prompt}")
-        if answer := _without_unproven_claims(confirmed(task.text), task.figures, episodes):
+        if answer := _without_unproven_claims(confirmed(task.text), episodes):
             head.append(f"Answer: {clip(resolve_dates(answer, ended, zone), _ANSWER_CHARS)}")
     room = MEMO_CHARS - _CUT_NOTICE_CHARS - sum(len(line) + 1 for line in head)
     body = _fitted(_lines_by_episode(episodes, findings, zone), room)
@@ -85,12 +85,10 @@ def _fitted(groups: Sequence[Sequence[str]], room: int) -> list[str]:
     return [line for group in kept for line in group] + notice
 
 
-def _without_unproven_claims(
-    answer: str, traced: Sequence[Figure], episodes: Sequence[Episode]
-) -> str:
-    """Leave out sentences that pass on a failed thread's claims, or have an unverified figure."""
+def _without_unproven_claims(answer: str, episodes: Sequence[Episode]) -> str:
+    """Leave out sentences that pass on a failed thread's claims."""
     failed = [episode for episode in episodes if not episode.success]
-    if not (failed or has_unverified_figure(answer, traced)):
+    if not failed:
         return answer.strip()
     texts = [text for e in episodes if e.success for text in (e.summary, *e.files_modified)]
     proven = " ".join([*texts, *(text for e in failed for text in established_statements(e))])
@@ -99,8 +97,6 @@ def _without_unproven_claims(
     unproven_terms = terms(doubted) - proven_terms
 
     def is_unproven(sentence: str) -> bool:
-        if has_unverified_figure(sentence, traced):
-            return True
         words = terms(sentence)
         return bool(_specifics(sentence) & unproven) or 2 * len(words & unproven_terms) > len(words)
 

@@ -12,8 +12,6 @@ from arc.consolidation._control.forgotten import without_forgotten
 from arc.consolidation._dates import last_said, resolve_dates
 from arc.consolidation._findings import (
     RecalledNotes,
-    checked_figures,
-    has_unverified_figure,
     is_established,
 )
 from arc.consolidation._long_term import LESSON, PERSONS_CATEGORY, is_a_persons, memory_id_of
@@ -148,12 +146,9 @@ class ChangeReview:
             if episode_id not in self._episodes:
                 raise _Rejection(f"the episode {self._quoted(episode_id)} is not in this batch")
         cited = [self._episodes[episode_id] for episode_id in dict.fromkeys(ids)]
-        if category != LESSON:
-            if not (cited := [e for e in cited if e.success or is_established(content, e)]):
-                raise _Rejection("its episode did not complete, and did not report this as found")
-            cited = [e for e in cited if not has_unverified_figure(content, checked_figures(e))]
-            if not cited:
-                raise _Rejection("it has a figure that no tool showed")
+        cited = [e for e in cited if category == LESSON or e.success or is_established(content, e)]
+        if not cited:
+            raise _Rejection("its episode did not complete, and did not report this as found")
         if not (cited := [e for e in cited if not self._was_shown(e, content)]):
             raise _Rejection("it only repeats a recalled note")
         return cited

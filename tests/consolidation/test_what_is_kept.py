@@ -176,14 +176,6 @@ async def test_the_rules_keep_nothing_of_json_fragments_chat_or_guesses(scope, s
     assert await scope.facts() == []
 
 
-@pytest.mark.parametrize("policy", [None, Proposing(Add("Sales were 1200.", ["ep_t_0"]))])
-async def test_an_unverified_figure_is_no_fact(scope, policy):
-    figures = [{"text": "1,200", "status": "unverified"}, {"text": "42", "status": "observed"}]
-    episode = on(0, "Sales were 1,200. a.csv has 42 rows.", figures=figures)
-    await scope.sibling(policy=policy).learn("t", episode)
-    assert await scope.facts() == ([] if policy else ["a.csv has 42 rows."])
-
-
 async def traced(scope, *calls):
     """Finish a task whose thread ran each cell, and got the error beside it."""
     messages = []
@@ -266,9 +258,3 @@ async def test_a_conflict_at_the_commit_does_not_ask_the_policy_again(scope, mon
     await scope.sibling(policy=policy).learn("t", on(0, "Sales grew."))
     [memory] = await scope.memory.list()
     assert (len(policy.batches), memory.source_episode_ids) == (1, ["ep_t_0"])
-
-
-async def test_the_digits_of_a_masked_secret_are_no_figure(scope):
-    said = "The build signs with [masked secret 137484]."
-    await scope.learn("t", on(0, said, figures=[{"text": "137484", "status": "unverified"}]))
-    assert await scope.facts() == [said]

@@ -1,4 +1,4 @@
-"""Checks Arc against the hosted Anthropic and E2B services. This is billed.
+"""Checks Arc against the hosted Anthropic, OpenAI and E2B services. This is billed.
 
 uv run python -m tests.live [CHECK...] [--budget USD]
 """
@@ -14,9 +14,9 @@ from pathlib import Path
 
 from arc import ArcError
 
-from .checks import ANTHROPIC, CHECKS, E2B, Failed, Trial
+from .checks import ANTHROPIC, CHECKS, E2B, OPENAI, Failed, Trial
 
-ADDRESSES = {ANTHROPIC: "ANTHROPIC_BASE_URL", E2B: "E2B_API_URL"}
+ADDRESSES = {ANTHROPIC: "ANTHROPIC_BASE_URL", OPENAI: "OPENAI_BASE_URL", E2B: "E2B_API_URL"}
 
 
 def main(arguments=None):

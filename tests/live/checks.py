@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageDraw
 from pydantic import BaseModel
 
 from arc import Arc
@@ -27,7 +27,8 @@ SETTINGS = {
     "deadline": 300,
 }
 COLOURS = ["red", "green", "blue", "yellow", "black", "white"]
-ANTHROPIC, E2B = "ANTHROPIC_API_KEY", "E2B_API_KEY"
+ANTHROPIC, OPENAI, E2B = "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "E2B_API_KEY"
+OPENAI_MODEL = "openai:gpt-5.4-mini"
 CHECKS = {}
 
 
@@ -66,6 +67,22 @@ class Trial:
         code = str(random.randrange(100_000, 1_000_000))
         (self.folder / name).write_text(f"The code of the archive's door is {code}.\n")
         return code
+
+    def hide_scanned_code(self, name):
+        """The same, in a PDF that holds only a picture of its page."""
+        code, page = str(random.randrange(100_000, 1_000_000)), Image.new("L", (1240, 1754), 255)
+        ImageDraw.Draw(page).text((100, 200), f"The code of the door is {code}.", font_size=60)
+        page.save(self.folder / name, resolution=150)
+        return code
+
+    async def read_a_scan(self, **settings):
+        code = self.hide_scanned_code("scan.pdf")
+        async with self.arc(**settings) as arc:
+            work = arc.map("Give the door's code.", "scan.pdf", output_type={"code": "integer"})
+            [row] = completed(await work).rows
+        expect(row.output == {"code": int(code)}, f"The code is {code}, not that of {row.output}.")
+        expect(row.sources["code"].status == "image", f"Its source is {row.sources['code']!r}.")
+        return f"{code} was read in a scan, and is marked so."
 
 
 def check(key):
@@ -173,6 +190,40 @@ async def image(trial):
 
 
 @check(ANTHROPIC)
+async def scan(trial):
+    return await trial.read_a_scan()
+
+
+@check(ANTHROPIC)
+async def table(trial):
+    codes = [int(trial.hide_code(f"door-{n}.txt")) for n in range(3)]
+    fields = {"code": "integer", "is_a_secret": "boolean"}
+
+    async def run():
+        async with trial.arc() as arc:
+            result = completed(await arc.map("Note the code.", "door-*.txt", output_type=fields))
+        found = [row.output and row.output["code"] for row in result.rows]
+        expect(found == codes, f"The codes are {codes}, not {found}.")
+        return result.rows
+
+    statuses = [[each.status for each in row.sources.values()] for row in await run()]
+    expect(statuses == [["found", "quoted"]] * 3, f"The values' sources are {statuses}.")
+    codes[1] = int(trial.hide_code("door-1.txt"))
+    reused = [row.reused for row in await run()]
+    expect(reused == [True, False, True], f"After one file changed, these were reused: {reused}")
+    return "Three rows had their sources, and only a changed file was sent again."
+
+
+@check(OPENAI)
+async def openai(trial):
+    code = trial.hide_code("door.txt")
+    result = await trial.run("What is the code in door.txt?", output_type=Door, model=OPENAI_MODEL)
+    expect(result.output.code == int(code), f"The code is {code}, not that of {result.output!r}.")
+    expect(any(e.tool_calls for e in result.episodes), "No thread called a tool.")
+    return f"{result.output!r}. {await trial.read_a_scan(model=OPENAI_MODEL)}"
+
+
+@check(ANTHROPIC)
 async def search(trial):
     result = await trial.run(
         "Have a thread search the web once for the latest release of Python. Name a source.",
@@ -203,7 +254,7 @@ async def memory(trial):
         "To which account are invoices from Harbour Freight booked? Answer from your notes.",
         hooks={"transform_context": lambda step: sent.append(str(step.messages))},
     )
-    expect(any(each.id in sent[0] for each in kept), "The later task was not shown the memory.")
+    expect(supplier in sent[0], "The later task was not shown the account.")
     expect_figure(supplier, later.text)
     return f"Kept and recalled: {kept[0].content}"
 

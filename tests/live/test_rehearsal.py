@@ -14,9 +14,11 @@ from arc.testing import Reply, call
 
 from ..sandbox import e2b_stand_in
 from .__main__ import main
-from .checks import CHECKS, COLOURS
+from .checks import CHECKS, COLOURS, Trial
 
-WITH_A_MODEL = [name for name in CHECKS if name != "e2b"]
+WITH_A_MODEL = [name for name in CHECKS if name not in ("e2b", "openai")]
+SERVICES = ("ANTHROPIC_", "OPENAI_", "E2B_", "ARC_")
+SCANNED = []
 GUESS = '{"code": 7, "file": "door.txt"}'
 PAGE = {"type": "web_search_result", "title": "Python", "url": "https://python.test"}
 SEARCH = Reply(
@@ -48,6 +50,17 @@ def stripes(request):
     return " ".join(names[flag.getpixel((x, 100))] for x in (50, 150, 250))
 
 
+def scanned_code(request):
+    """A script cannot read a picture, so it is told the code once it has been sent one."""
+    assert any(block["type"] == "image" for block in request.messages[0]["content"])
+    return json.dumps({"code": SCANNED[-1]})
+
+
+def row(request):
+    passage, number = re.search(r"(The code of the archive's door is (\d+))", request.text).groups()
+    return json.dumps({"code": number, "is_a_secret": True, "_quotes": {"is_a_secret": passage}})
+
+
 def consolidate(request):
     [episode] = json.loads(request.prompt)["episodes"]
     change = {"op": "add", "content": episode["report"], "episode_ids": [episode["id"]]}
@@ -74,6 +87,8 @@ CAPABLE = {
     "N is the least": [Reply(reading("door-136.txt"), thinking="59 + 77 = 136"), code],
     "stripes of flag.png": [reading("flag.png"), echo],
     "Open flag.png": [read, stripes],
+    "Give the door's code": [scanned_code],
+    "Note the code": [row],
     "search the web": [call("Thread", action="Look it up"), echo],
     "Look it up": [call("WebSearch", query="python release"), echo],
     "python release": [SEARCH],
@@ -87,7 +102,9 @@ CAPABLE = {
 @pytest.fixture(autouse=True)
 def _no_real_keys(monkeypatch, tmp_path):
     """The checks see only the keys and addresses that a test sets."""
-    for name in [name for name in os.environ if name.startswith(("ANTHROPIC_", "E2B_", "ARC_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_", "E2B_", "ARC_"))
+    ]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
@@ -96,6 +113,10 @@ def _no_real_keys(monkeypatch, tmp_path):
 def model(server, monkeypatch):
     for name, value in server.env.items():
         monkeypatch.setenv(name, value)
+    hide = Trial.hide_scanned_code
+    monkeypatch.setattr(
+        Trial, "hide_scanned_code", lambda *given: SCANNED.append(hide(*given)) or SCANNED[-1]
+    )
     server.script = CAPABLE
     return server
 
@@ -119,6 +140,14 @@ def test_a_model_that_only_guesses_fails_every_check_of_its_work(model, capsys):
     names = [name for name in WITH_A_MODEL if name != "models"]
     assert main(names) == 1
     assert verdicts(capsys.readouterr().out) == dict.fromkeys(names, "FAILED")
+
+
+def test_the_openai_check_passes_with_no_other_key(model, monkeypatch, capsys):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("OPENAI_API_KEY", "scripted-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
+    status, output = main([]), capsys.readouterr().out
+    assert (status, verdicts(output), model.rejected) == (0, {"openai": "ok"}, []), output
 
 
 def test_a_resume_with_no_thinking_to_send_back_does_not_pass(model, capsys):
