@@ -11,9 +11,11 @@ from arc._tools.secrets import Masker
 
 # Joined into one module, in this order.
 _SCRIPTS = (
-    *("dom", "format", "data", "timeline", "questions", "task", "trace", "episode"),
+    *("dom", "format", "data", "state", "markdown", "files"),
+    *("timeline", "questions", "task", "trace", "episode"),
     *("lineage", "memory", "app"),
 )
+_STYLES = ("style", "files")
 
 
 def encoded(value: object, masker: Masker) -> str:
@@ -24,7 +26,8 @@ def encoded(value: object, masker: Masker) -> str:
 
 def document(snapshot: str | None = None) -> str:
     """With a `snapshot` of encoded pages, the document shows those and can reach no server."""
-    style, script = _part("style.css"), "\n".join(_part(f"{name}.js") for name in _SCRIPTS)
+    style = "\n".join(_part(f"{name}.css") for name in _STYLES)
+    script = "\n".join(_part(f"{name}.js") for name in _SCRIPTS)
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"

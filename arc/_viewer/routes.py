@@ -1,6 +1,7 @@
 """What the page may ask for, and do. Only the page uses these, so they are not public."""
 
 import asyncio
+import io
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from arc._core.errors import ArcError, ConfigError, NotFoundError, StoreError
 from arc._facade.arc import Inspection
 from arc._tools.tool import describe_problems
+from arc._viewer.delivered import download, file_page
 from arc._viewer.episode import episode_page, orchestrator_page
 from arc._viewer.html import encoded
 from arc._viewer.overview import memory_list, overview
@@ -23,6 +25,10 @@ class _Asked(BaseModel):
     text: str = ""
     limit: Annotated[int, Field(ge=1, le=100_000)] = 50
     history: bool = False
+    path: str = ""
+    sha256: str = ""
+    view: str = ""
+    page: Annotated[int, Field(ge=1, le=1_000_000)] = 1
 
 
 _Handler = Callable[[Inspection, _Asked], Awaitable[object]]
@@ -38,6 +44,10 @@ _READS: dict[str, _Handler] = {
     "task": lambda source, asked: task_page(source, asked.id),
     "orchestrator": lambda source, asked: orchestrator_page(source, asked.id),
     "episode": lambda source, asked: episode_page(source, asked.id),
+    "file": lambda source, asked: file_page(
+        source, asked.id, asked.path, asked.sha256, asked.view, asked.page
+    ),
+    "download": lambda source, asked: download(source, asked.id, asked.path, asked.sha256),
     "memories": lambda source, asked: memory_list(source, asked.text, asked.history, asked.limit),
     "why": lambda source, asked: source.arc.memory.why(asked.id),
     "forgetting": lambda source, asked: _forget(source, asked.id, dry_run=True),
@@ -47,6 +57,12 @@ _ACTIONS: dict[str, _Handler] = {
     "correct": lambda source, asked: source.arc.memory.correct(asked.id, asked.text),
     "forget": lambda source, asked: _forget(source, asked.id, dry_run=False),
     "consolidate": lambda source, _: source.arc.memory.consolidate(retry_failed=True),
+}
+# The page names the file. A browser that is sent here must not show it, or it could run.
+_ATTACHMENT = {
+    "Content-Type": "application/octet-stream",
+    "Content-Disposition": "attachment",
+    "Content-Security-Policy": "sandbox; default-src 'none'; frame-ancestors 'none'",
 }
 _STATUSES = {NotFoundError: 404, ConfigError: 400, StoreError: 503}
 
@@ -59,6 +75,8 @@ def routes(source: Inspection) -> list[web.RouteDef]:
             except ArcError as error:
                 status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 409)
                 value = {"error": str(error)}
+            if isinstance(value, io.IOBase):
+                return web.Response(body=value, headers=_ATTACHMENT)
             text = await asyncio.to_thread(encoded, value, source.masker)
             return web.Response(status=status, text=text, content_type="application/json")
 

@@ -67,7 +67,8 @@ def _guard(port: int, token: str) -> Middleware:
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         problem = refusal(request)
         response = web.Response(status=403, text=problem) if problem else await handler(request)
-        response.headers.update(_HEADERS)
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
         return response
 
     return guard

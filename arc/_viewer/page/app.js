@@ -8,10 +8,13 @@ const PAGES = {
   orchestrator: orchestratorPage,
   memory: memoryPage,
   questions: questionsPage,
+  file: filePage,
+  carried: carriedPage,
 };
 const POLL_MS = 700;
 const [side, main, trouble] = ["side", "main", "trouble"].map((id) => document.getElementById(id));
 let [shown, overview, taskLimit, visits, isOffline] = [{}, null, 50, 0, false];
+let [saving, drawnVisit] = [0, 0];
 
 function report(error) {
   trouble.textContent = error.message;
@@ -76,7 +79,7 @@ async function pageAt(name, id) {
   if (Object.hasOwn(PAGES, name)) return PAGES[name](id);
   const latest = SNAPSHOT?.task.task ?? overview.tasks[0];
   if (latest) {
-    if (!SNAPSHOT) history.replaceState(null, "", address("task", latest.id));
+    history.replaceState(history.state, "", address("task", latest.id));
     return taskPage(latest.id);
   }
   const page = message(
@@ -89,20 +92,24 @@ async function pageAt(name, id) {
 }
 
 async function route(event) {
-  const [visit, [name, id = ""]] = [++visits, location.hash.slice(1).split("/")];
+  const [visit, { name, id }, positions] = [++visits, currentAddress(), history.state?.positions];
   let page;
+  clearTimeout(saving);
   document.querySelector("dialog")?.close();
   try {
-    if (name === shown.name && shown.open) return await shown.open(decodeURIComponent(id));
-    page = { name, ...(await pageAt(name, decodeURIComponent(id))) };
+    if (name === shown.name && shown.open) {
+      drawnVisit = visit;
+      return await shown.open(id);
+    }
+    page = { name, ...(await pageAt(name, id)) };
   } catch (error) {
     page = message("This cannot be shown", error.message);
   }
   if (visit !== visits) return;
-  shown = page;
+  [shown, drawnVisit] = [page, visit];
   document.title = `${page.title.slice(0, 80)} · Arc`;
   main.replaceChildren(h(".page", page.content));
-  scrollTo(0, 0);
+  restorePosition(main.firstChild, positions);
   if (event) main.focus({ preventScroll: true });
   if (SNAPSHOT) return;
   drawSide();
@@ -128,6 +135,17 @@ async function poll() {
   setTimeout(poll, Math.max(POLL_MS, 3 * (performance.now() - start)));
 }
 
+/** Not while the next page loads, since the address is then already that page's. */
+const saveIfDrawn = () => drawnVisit === visits && savePosition();
+
+function saveSoon() {
+  clearTimeout(saving);
+  saving = setTimeout(saveIfDrawn, 100);
+}
+
+history.scrollRestoration = "manual";
+addEventListener("scroll", saveSoon, true);
+for (const leaving of ["click", "beforeunload"]) addEventListener(leaving, saveIfDrawn, true);
 addEventListener("hashchange", route);
 addEventListener("keydown", (event) => {
   const search = main.querySelector("input[type=search]");

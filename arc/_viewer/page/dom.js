@@ -101,6 +101,15 @@ function actionForm(selector, act, ...children) {
   return h(`form${selector}`, { onsubmit }, fields, problem);
 }
 
+/** It is modal, and gone once it is closed. */
+function showDialog(classes, label, ...children) {
+  const onclose = () => dialog.remove();
+  const dialog = h(`dialog.card${classes}`, { "aria-label": label, onclose }, children);
+  document.body.append(dialog);
+  dialog.showModal();
+  return dialog;
+}
+
 function picture(source, alt) {
   return h("img", { src: `data:${source.media_type};base64,${source.data}`, alt });
 }

@@ -93,13 +93,8 @@ function ask(title, act, button, ...body) {
     dialog.close();
     await then();
   };
-  const dialog = h(
-    "dialog.card",
-    { "aria-label": title, onclose: () => dialog.remove() },
-    actionForm("", send, h("h2", title), body, h(".row.end", cancel, button)),
-  );
-  document.body.append(dialog);
-  dialog.showModal();
+  const form = actionForm("", send, h("h2", title), body, h(".row.end", cancel, button));
+  const dialog = showDialog("", title, form);
 }
 
 function correctDialog(memory, onChange) {
