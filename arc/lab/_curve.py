@@ -7,22 +7,10 @@ from pydantic import BaseModel
 
 from arc._core.records import FORMAT_VERSION
 from arc.lab._report import Rows, aligned
+from arc.lab._series import TaskScore
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-class TaskScore(BaseModel):
-    """How one task of a series went under one policy."""
-
-    success: bool
-    answer: str
-    status: str
-    steps: int  # model requests of the orchestrator and its threads
-    tokens: int  # with those of its consolidation
-    cost_usd: float | None
-    errors: list[str]  # of its calls, and the known reasons for a wrong answer; each kind once
-    repeated_errors: int  # those that an earlier task had too
 
 
 class LearningCurves(BaseModel):

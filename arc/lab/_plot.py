@@ -8,8 +8,8 @@ from typing import Any
 
 from arc._core.errors import ConfigError
 from arc._core.text import how_to_install
-from arc.lab._curve import TaskScore
 from arc.lab._scoring import Result, label
+from arc.lab._series import TaskScore
 
 try:
     from matplotlib import rc_context

@@ -52,7 +52,13 @@ class Report(BaseModel):
         return "".join([paragraph(_title(self)), *tables, *map(paragraph, self._footnotes())])
 
     def _footnotes(self) -> list[str]:
-        return ["Percentages, with 95% bootstrap intervals.", *_caveats(self)]
+        lines = ["Percentages, with 95% bootstrap intervals.", *_caveats(self)]
+        recalls = [result.all_layers.recall for result in self.results]
+        if len(recalls) > 1 and all(each and each.value == 1 for each in recalls):
+            lines.append(
+                "Every row recalls all the evidence. Give fewer tokens to tell them apart."
+            )
+        return lines
 
     def _tables(self) -> list[Rows]:
         measures = [

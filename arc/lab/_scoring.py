@@ -157,7 +157,9 @@ class Bootstrap:
         import numpy as np
 
         names, self._topic_of = np.unique(topics, return_inverse=True)
-        self._count, self._seed = len(names), abs(seed)
+        count, rng = len(names), np.random.default_rng(abs(seed))
+        # How often each resample draws each topic.
+        self._draws = rng.multinomial(count, [1 / count] * count, RESAMPLES).astype(np.uint8)
 
     def ratio(self, parts: Sequence[float], wholes: Sequence[float]) -> Estimate | None:
         """The sum of `parts` over that of `wholes`, or None if that is zero."""
@@ -166,9 +168,7 @@ class Bootstrap:
         if not sum(wholes):
             return None
         sums = np.array([np.bincount(self._topic_of, each) for each in (parts, wholes)])
-        rng = np.random.default_rng(self._seed)
-        draws = (rng.integers(self._count, size=self._count) for _ in range(RESAMPLES))
-        totals = np.array([sums[:, draw].sum(axis=1) for draw in draws])
+        totals = self._draws @ sums.T
         totals = totals[totals[:, 1] > 0]
         low, high = np.percentile(totals[:, 0] / totals[:, 1], [2.5, 97.5])
         return Estimate(value=sum(parts) / sum(wholes), low=low, high=high)

@@ -51,6 +51,19 @@ class Series:
         return f"<{self.name}: {len(self.tasks)} tasks>"
 
 
+class TaskScore(BaseModel):
+    """How one task of a series went under one policy."""
+
+    success: bool
+    answer: str
+    status: str
+    steps: int  # model requests of the orchestrator and its threads
+    tokens: int  # with those of its consolidation
+    cost_usd: float | None
+    errors: list[str]  # of its calls, and the known reasons for a wrong answer; each kind once
+    repeated_errors: int  # those that an earlier task had too
+
+
 def answer_in(reply: str) -> str:
     """What its last ANSWER line says, or else its last line."""
     lines = _ANSWER.findall(reply) or reply.strip().splitlines() or [""]

@@ -18,9 +18,9 @@ from arc._core.settings import load_settings
 from arc._core.text import one_line
 from arc.consolidation._traces import tool_results
 from arc.lab._compare import RUN_TOKENS, Choices, labelled, load_policy, stand_in
-from arc.lab._curve import LearningCurves, TaskScore
+from arc.lab._curve import LearningCurves
 from arc.lab._recall import BASELINES
-from arc.lab._series import HOW_TO_ANSWER, Series, SeriesTask, answer_in, matches
+from arc.lab._series import HOW_TO_ANSWER, Series, SeriesTask, TaskScore, answer_in, matches
 
 if TYPE_CHECKING:
     from arc._facade.arc import Arc

@@ -14,7 +14,7 @@ from arc._core.errors import ConfigError
 
 if TYPE_CHECKING:
     from arc.lab import LearningCurves, Report, Stream
-    from arc.lab._curve import TaskScore
+    from arc.lab._series import TaskScore
 
 _PARTS = ("dev", "held-out")
 _SCRIPTED_BUDGET_USD = 1_000.0  # nothing is paid
