@@ -102,9 +102,7 @@ CAPABLE = {
 @pytest.fixture(autouse=True)
 def _no_real_keys(monkeypatch, tmp_path):
     """The checks see only the keys and addresses that a test sets."""
-    for name in [
-        name for name in os.environ if name.startswith(("ANTHROPIC_", "OPENAI_", "E2B_", "ARC_"))
-    ]:
+    for name in [name for name in os.environ if name.startswith(SERVICES)]:
         monkeypatch.delenv(name)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
