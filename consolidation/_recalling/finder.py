@@ -24,7 +24,7 @@ class NoteFinder:
 
     async def hits(self, query: str, limit: int, kinds: Sequence[HitKind]) -> list[Hit]:
         """For a person: whole records, less what was replaced or marked wrong."""
-        asked = limit + limit // 2
+        asked = limit
         while True:
             hits = await self._index.search(
                 self._repository.scope, well_formed(query), asked, kinds, wait=True

@@ -19,7 +19,7 @@ OPENING = (
 CLOSING = "</recalled_notes>"
 LEAST_CHARS = 60
 
-_ACTION_CHARS = 160
+ACTION_CHARS = 160
 _IDS_SHOWN = 3
 _STANDS_ALONE = 4  # words: "42 rows" means something else under another action
 _NEGATIONS = frozenset({"not", "no", "never"})
@@ -51,7 +51,7 @@ class _Entry:
         if self.places and note.kind == "episode" and last < len(note.sentences) - 1:
             body.append("…")
         header = f"- {note.id}, {note.at:%Y-%m-%d}"
-        header += f', "{one_line(note.action, _ACTION_CHARS)}"' if note.action else ""
+        header += f', "{one_line(note.action, ACTION_CHARS)}"' if note.action else ""
         header = one_line("; ".join(filter(None, [header, note.ending, *self.remarks])), 1_200)
         lines = (line for each in "".join(body).splitlines() if (line := each.strip()))
         return inert("\n  ".join([header, *lines])) + "\n"
@@ -132,7 +132,7 @@ class Page:
                 self._quoted.setdefault(episode.id, []).append(memory.id)
             return True
         # The entry's first line has the action already.
-        action = one_line(episode.action, _ACTION_CHARS)
+        action = one_line(episode.action, ACTION_CHARS)
         text = memory.text.replace(f" (about: {action})", "").replace(f"; {action})", ")")
         entry = self._entry_for(episode)
         entry = replace(entry, places=entry.places.union(episode.undone))

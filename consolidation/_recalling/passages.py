@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from arc._core.records import Episode
 from arc._core.words import PASSAGE_CHARS
 from arc.consolidation._recalling.notes import Note
+from arc.consolidation._recalling.page import ACTION_CHARS
 from arc.consolidation._wording import terms_in_any_script
 
 _LEAST_COST = 120  # characters: a passage needs a first line too, and a scrap is no bargain
@@ -40,6 +41,8 @@ def _worth(note: Note) -> float:
     record = note.record
     size = len(record.summary if isinstance(record, Episode) else record.content)
     cost = min(max(size / len(note.scores), _LEAST_COST), PASSAGE_CHARS)
+    episode = (note.source or note).record
+    cost += min(len(episode.action), ACTION_CHARS) if isinstance(episode, Episode) else 0
     return (1 if note.quoted_place is None else _SECOND_HAND) / math.sqrt(cost)
 
 

@@ -235,12 +235,17 @@ def _by_words(catalog: Catalog, terms: Sequence[Postings]) -> WordScores:
         slots, values = _bm25(catalog, term)
         passages[slots] += values
         scored.append((term.numbers, term.counts, slots, values))
-    for numbers, _, slots, _ in scored:
-        np.maximum.at(best, numbers, passages[slots])
+    is_long = catalog.passages > 1
+    long = np.flatnonzero(is_long)
+    if len(long):
+        best[long] = np.maximum.reduceat(passages, catalog.starts[:-1])[long]
     for numbers, counts, slots, values in scored:
-        shares = np.where(passages[slots] < best[numbers], values * Weights.other_passage, values)
-        firsts = np.flatnonzero(np.diff(numbers, prepend=0))
-        holders, greatest = numbers[firsts], np.maximum.reduceat(shares, firsts)
+        holders, greatest = numbers, values
+        if len(long) and is_long[numbers].any():
+            is_other = passages[slots] < best[numbers]
+            firsts = np.flatnonzero(np.diff(numbers, prepend=0))
+            shares = np.where(is_other, values * Weights.other_passage, values)
+            holders, greatest = numbers[firsts], np.maximum.reduceat(shares, firsts)
         own[holders] += greatest
         nearby += _spread(catalog, holders, greatest)
         totals = np.bincount(catalog.session[numbers], counts * catalog.episodes[numbers])
@@ -292,11 +297,13 @@ def _spread(catalog: Catalog, numbers: Numbers, values: Scores) -> Scores:
 
 def _prior(catalog: Catalog, asks_when: bool) -> Scores:
     """Factors for short records, and for turns that say more, tell rather than ask, or open."""
-    factor: Scores = np.clip(catalog.relative_length, 0.25, 2) ** Weights.length
-    factor[catalog.previous == 0] *= Weights.opens_session
-    factor[catalog.asks] *= Weights.asks
-    factor[~catalog.is_turn] = 1
-    factor *= catalog.passages.astype(np.float32) ** Weights.passages
+    factor: Scores = np.ones(catalog.size, np.float32)
+    turns = np.flatnonzero(catalog.is_turn)
+    factor[turns] = np.clip(catalog.relative_length[turns], 0.25, 2) ** Weights.length
+    factor[turns[catalog.previous[turns] == 0]] *= Weights.opens_session
+    factor[turns[catalog.asks[turns]]] *= Weights.asks
+    long = np.flatnonzero(catalog.passages > 1)
+    factor[long] *= catalog.passages[long] ** Weights.passages
     if asks_when:
         factor[catalog.says_when] *= Weights.says_when
     return factor
