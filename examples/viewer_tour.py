@@ -2,20 +2,29 @@
 
     python examples/viewer_tour.py FOLDER & arc view --workspace FOLDER
 
-The model is scripted, and the sales are invented. The tools compute every figure.
+The model is scripted, and the sales and invoices are invented. It makes up one figure and misreads
+one invoice, to show how the viewer marks those.
 """
 
 import asyncio
+import json
 import random
 import re
 import sys
 from pathlib import Path
+
+from pydantic import BaseModel
+from reportlab.pdfgen.canvas import Canvas
 
 from arc import Arc
 from arc.testing import Fault, Reply, ScriptedServer, call
 
 REVIEW = "Compare Q3 revenue across the four regions, chart it, and bring the summary up to date"
 FORECAST = "Forecast Q4 revenue for each region"
+EXTRACT = "Extract each invoice's supplier, date, lines and total"
+SUPPLIERS = ("Alder Paper", "Brook Freight", "Corvid Tools", "Dunmore Foods", "Elm Electric")
+GOODS = ("Shelving", "Pallet wrap", "Label rolls", "Delivery", "Work gloves", "Floor paint")
+INVOICES, MISREAD = 24, "INV-2607"
 REGIONS = {"east": 1_250, "north": 1_580, "south": 940, "west": 1_110}  # a typical day's revenue
 NOTES = (
     "Sales notes\n\nRevenue is in EUR, net of VAT.\nThe South's largest shop closed for August.\n"
@@ -42,14 +51,48 @@ print(f"The {totals.idxmax()} region leads with EUR {totals.max():,} of EUR {tot
 END"""
 
 
+class Line(BaseModel):
+    goods: str
+    amount: float
+
+
+class Invoice(BaseModel):
+    supplier: str
+    issued: str
+    total: float
+    lines: list[Line]
+
+
+def write_invoice(path: Path, rng: random.Random) -> None:
+    amounts = {goods: rng.randrange(4_000, 190_000) / 100 for goods in rng.sample(GOODS, 3)}
+    page = Canvas(str(path), pagesize=(420, 330), invariant=True)
+
+    def write(y: int, left: str, right: str = "", font: str = "Helvetica", size: int = 11) -> None:
+        page.setFont(font, size)
+        page.drawString(36, y, left)
+        page.drawRightString(384, y, right)
+
+    write(280, f"{rng.choice(SUPPLIERS)} Ltd", font="Helvetica-Bold", size=20)
+    write(250, f"Invoice {path.stem}")
+    write(234, f"Issued 2026-{rng.randint(7, 9):02}-{rng.randint(1, 28):02}")
+    for y, (goods, amount) in zip((186, 164, 142), amounts.items(), strict=True):
+        write(y, goods, f"{amount:,.2f}")
+    page.lines([(36, 206, 384, 206), (36, 128, 384, 128)])
+    write(106, "Total due", f"EUR {sum(amounts.values()):,.2f}", "Helvetica-Bold", 13)
+    write(44, "Payable within thirty days. This invoice is invented.", size=9)
+    page.save()
+
+
 def make_inputs(folder: Path) -> None:
     rng = random.Random(1)
-    for name in ("sales", "outputs"):
+    for name in ("sales", "invoices", "outputs"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     days = [f"2026-{month:02}-{day:02}" for month in (7, 8, 9) for day in range(1, 31)]
     for region, usual in REGIONS.items():
         rows = [f"{day},{region},{round(rng.gauss(usual, usual / 3))}" for day in days]
         (folder / f"sales/{region}.csv").write_text("\n".join(["date,region,revenue", *rows, ""]))
+    for number in range(INVOICES):
+        write_invoice(folder / f"invoices/INV-{2601 + number}.pdf", rng)
     (folder / "notes.txt").write_text(NOTES)
     (folder / "summary.md").write_text(SUMMARY)
 
@@ -72,7 +115,29 @@ def orchestrate(request):
         case 2:
             action = "Bring summary.md up to date"
             return call("Thread", action=action, model="strong", context_episode_ids=given)
-    return f"{finding_in(request)} The chart is outputs/revenue.png, and summary.md is up to date."
+    totals = dict(re.findall(r"sales/(\w+)\.csv has .*? EUR ([\d,]+)", request.text))
+    rows = [f"| {region.title()} | {total} |" for region, total in totals.items()]
+    return "\n".join(
+        [
+            f"**{finding_in(request)}** That is about 7.4% more than last year.\n",
+            *("| Region | Q3 revenue, EUR |", "|---|--:|", *rows),
+            "\nThe chart is outputs/revenue.png, and summary.md is up to date.",
+        ]
+    )
+
+
+def extract(request):
+    def amount(label: str) -> float | None:
+        found = re.search(rf"{label}\D*([\d,]+\.\d\d)", request.text)
+        return found and float(found[1].replace(",", ""))
+
+    fields = {
+        "supplier": re.search(r"\w+ \w+ Ltd", request.text)[0],
+        "issued": re.search(r"Issued ([\d-]+)", request.text)[1],
+        "total": round(amount("Total due") + 100 * (MISREAD in request.text), 2),
+        "lines": [{"goods": goods, "amount": amount(goods)} for goods in GOODS if amount(goods)],
+    }
+    return json.dumps(fields)
 
 
 def work(request):
@@ -106,6 +171,8 @@ def finding_in(request) -> str:
 
 def model(request):
     """It takes its time, so that there is something to watch."""
+    if "Total due" in request.text:
+        return Reply(extract(request), delay=0.3)
     step = orchestrate(request) if request.is_orchestrator else work(request)
     if isinstance(step, Fault):
         return step
@@ -119,6 +186,9 @@ async def main(folder: Path) -> None:
         async with Arc(workspace=folder, api_key="none", base_url=server.url, **settings) as arc:
             await arc.run(FORECAST)
             result = await arc.run(REVIEW)
+            options = {"output_type": Invoice, "out": "outputs/invoices.xlsx"}
+            await arc.map(EXTRACT, "invoices/*.pdf", limit=3, **options)  # a trial, which is reused
+            await arc.map(EXTRACT, "invoices/*.pdf", **options)
             note = await arc.memory.remember("The financial year ends in March.")
             await arc.memory.correct(note.id, "The financial year ends in December.")
     print(result.text or result.error)

@@ -10,10 +10,10 @@ const ORDERS = {
 };
 const FILTERS = {
   "Any status": () => true,
-  "Went wrong": (lane) => !["completed", ...UNENDED].includes(lane.status),
+  "Went wrong": (lane) => !["completed", "waiting", ...UNENDED].includes(standingOf(lane)),
   "Not ended": (lane) => UNENDED.includes(lane.status),
 };
-const lastChosen = new Map(); // by task, so that coming back from an episode keeps the place
+const standingOf = (lane) => lane.standing ?? lane.status;
 
 /** Maps times to shares of the width. A long stretch with no event, such as a pause, is folded. */
 function timeScale({ start, end, lanes }) {
@@ -51,11 +51,20 @@ const between = (from, to) => ({ style: { left: percent(from), width: percent(to
 function drawBars(lane, scale) {
   if (!lane.start) return null;
   const span = (from, to) => between(scale.at(from), scale.at(to));
-  const look = `${tierClass(lane.tier)}.${statusOf(lane.status).tone}`;
+  const look = `${tierClass(lane.tier)}.${statusOf(standingOf(lane)).tone}`;
   return [
     h(`.bar.${look}${lane.kind === "thread" ? "" : ".span"}`, span(lane.start, lane.end)),
     (lane.replies ?? []).map((reply) => h(`.bar.${tierClass(lane.tier)}`, span(...reply))),
   ];
+}
+
+/** A batch's lane has the action, so each of its items goes by what sets it apart. */
+function nameItems(lanes) {
+  const items = lanes.filter((lane) => lane.batch_id);
+  for (const batch of Object.values(Object.groupBy(items, (lane) => lane.batch_id))) {
+    const names = shortNames(batch.map((lane) => itemName(lane.item, lane.is_json)));
+    batch.forEach((lane, place) => (lane.name = names[place]));
+  }
 }
 
 function drawLane(lane, place, total, scale) {
@@ -63,7 +72,7 @@ function drawLane(lane, place, total, scale) {
   const spend = lane.spend?.requests ? lane.spend : null;
   const given = lane.parents?.length > 0 && `, given ${count(lane.parents.length, "episode")}`;
   return h(
-    `a.lane.${lane.kind}${lane.in_batch ? ".item" : ""}`,
+    `a.lane.${lane.kind}${lane.batch_id ? ".item" : ""}`,
     {
       id: `lane-${place}`,
       href: page !== null && address(page ?? "episode", lane.id),
@@ -73,8 +82,12 @@ function drawLane(lane, place, total, scale) {
       "aria-setsize": total,
       style: { top: `${place * LANE_HEIGHT}px` },
     },
-    h(".name", { title: lane.label }, mark(lane.status), h("bdi", lane.label)),
-    h(".track", drawBars(lane, scale), h("span.unseen", lane.tier, given)),
+    h(".name", { title: lane.label }, mark(standingOf(lane)), h("bdi", lane.name ?? lane.label)),
+    h(
+      ".track",
+      drawBars(lane, scale),
+      h("span.unseen", lane.name && `${lane.label}, `, lane.tier, given),
+    ),
     h(".figure", lane.start && duration(lane.end - lane.start)),
     h(".figure", spend && dollars(spend.usd)),
     h(".figure.extra", spend && SHORT.format(spend.input + spend.output)),
@@ -97,22 +110,24 @@ function drawArrow(from, to, scale, width, isChosen) {
   return svg("path", { d, class: isChosen ? "arrow chosen" : "arrow" });
 }
 
-function timeline(taskId) {
+function timeline() {
   let data, scale, lanes, places;
-  let chosen = lastChosen.get(taskId);
-  const choice = (label, table) =>
+  const state = viewState({ threads: "", status: "Any status", order: "In order", lane: "" });
+  const remember = (name) => (event) => ((state[name] = event.target.value), arrange());
+  const choice = (label, name, table) =>
     h(
       "select",
-      { "aria-label": label, onchange: arrange },
-      Object.keys(table).map((n) => h("option", n)),
+      { "aria-label": label, onchange: remember(name) },
+      Object.keys(table).map((each) => h("option", { selected: each === state[name] }, each)),
     );
   const search = h("input", {
     type: "search",
     placeholder: "Filter threads",
     "aria-label": "Filter threads",
-    oninput: arrange,
+    value: state.threads,
+    oninput: remember("threads"),
   });
-  const [filter, order] = [choice("Status", FILTERS), choice("Order", ORDERS)];
+  const [filter, order] = [choice("Status", "status", FILTERS), choice("Order", "order", ORDERS)];
   const [axis, grid, arrows] = [h(".track"), h(".track"), svg("svg", { class: "arrows" })];
   const underlay = h(".underlay", { "aria-hidden": "true" }, h(""), grid);
   const rows = liveList(
@@ -125,7 +140,7 @@ function timeline(taskId) {
   const list = h(
     ".lanes",
     { role: "listbox", tabindex: 0, "aria-label": "Threads", onscroll: draw, onkeydown, onclick },
-    { onfocus: () => list.matches(":focus-visible") && choose(places.get(chosen) ?? 0) },
+    { onfocus: () => list.matches(":focus-visible") && choose(places.get(state.lane) ?? 0) },
     sheet,
   );
   const figures = [h(".figure", "Time"), h(".figure", "Cost")];
@@ -147,14 +162,12 @@ function timeline(taskId) {
       legend,
     ),
   );
-  new ResizeObserver(() => {
-    if (data && chosen && !list.scrollTop) reveal(places.get(chosen) ?? 0);
-    if (data) draw();
-  }).observe(list);
+  new ResizeObserver(() => data && draw()).observe(keepsScroll("lanes", list));
 
   function arrange() {
     const [words, key] = [search.value.trim().toLowerCase(), ORDERS[order.value]];
-    const matches = (lane) => `${lane.label} ${lane.id} ${lane.tier}`.toLowerCase().includes(words);
+    const matches = ({ label, item, id, tier }) =>
+      [label, item, id, tier].join(" ").toLowerCase().includes(words);
     lanes = data.lanes.filter(FILTERS[filter.value]).filter(matches);
     lanes.sort((a, b) => key(a) - key(b));
     places = new Map(lanes.map((lane, place) => [lane.id, place]));
@@ -168,9 +181,9 @@ function timeline(taskId) {
     const last = first + Math.ceil(list.clientHeight / LANE_HEIGHT) + 2 * SPARE_LANES;
     const drawnWith = (lane, place) => [{ ...lane, until: data.end }, first + place, lanes.length];
     rows.update(lanes.slice(first, last).map(drawnWith));
-    const active = `lane-${places.get(chosen)}`;
+    const active = `lane-${places.get(state.lane)}`;
     for (const row of rows.children) row.ariaSelected = String(row.id === active);
-    list.setAttribute("aria-activedescendant", places.has(chosen) ? active : "");
+    list.setAttribute("aria-activedescendant", places.has(state.lane) ? active : "");
 
     const [width, inView] = [grid.clientWidth, (place) => place >= first && place < last];
     const paths = [];
@@ -180,7 +193,7 @@ function timeline(taskId) {
         const isShown = inView(place) || (inView(from.place) && paths.length < MOST_ARROWS);
         if (from.lane?.end && isShown) {
           paths.push(
-            drawArrow(from, { lane, place }, scale, width, [id, lane.id].includes(chosen)),
+            drawArrow(from, { lane, place }, scale, width, [id, lane.id].includes(state.lane)),
           );
         }
       }
@@ -195,28 +208,32 @@ function timeline(taskId) {
 
   function choose(wanted) {
     const place = Math.min(Math.max(wanted, 0), lanes.length - 1);
-    lastChosen.set(taskId, (chosen = lanes[place]?.id));
+    state.lane = lanes[place]?.id ?? "";
     reveal(place);
     draw();
   }
 
   function onclick(event) {
     const row = event.target.closest(".lane");
-    if (row) lastChosen.set(taskId, lanes[row.ariaPosInSet - 1].id);
+    if (row) state.lane = lanes[row.ariaPosInSet - 1].id;
   }
 
   function onkeydown(event) {
-    const [place, page] = [places.get(chosen) ?? -1, Math.floor(list.clientHeight / LANE_HEIGHT)];
+    const [place, page] = [
+      places.get(state.lane) ?? -1,
+      Math.floor(list.clientHeight / LANE_HEIGHT),
+    ];
     const moves = { ArrowDown: 1, j: 1, ArrowUp: -1, k: -1, PageDown: page, PageUp: -page };
     const move = { ...moves, Home: -lanes.length, End: lanes.length }[event.key];
     if (event.ctrlKey || event.metaKey || event.altKey || !(move || event.key === "Enter")) return;
     event.preventDefault();
     choose(place + (move ?? 0));
-    if (!move) document.getElementById(`lane-${places.get(chosen)}`)?.click();
+    if (!move) document.getElementById(`lane-${places.get(state.lane)}`)?.click();
   }
 
   function show(latest) {
     [data, scale] = [latest, timeScale(latest)];
+    nameItems(data.lanes);
     const place = (at) => ({ style: { left: percent(at) } });
     const isClear = ({ at }) => at < 0.96 && scale.folds.every((fold) => at < fold.from - 0.08);
     axis.replaceChildren(
