@@ -9,7 +9,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+GUIDES = [ROOT / "docs/tutorial.md", *sorted(ROOT.glob("docs/how-to/*.md"))]
 SHELLS = ("sh", "bash", "shell", "console")
 
 
@@ -45,7 +46,7 @@ def code_spans_of(page):
     return [span.content for span in inlines_of(page, "code_inline")]
 
 
-def each_block(*languages):
-    found = [block for page in PAGES for block in blocks_of(page) if block.language in languages]
+def each_block(*languages, pages=PAGES):
+    found = [block for page in pages for block in blocks_of(page) if block.language in languages]
     assert found, f"The manual has no block in {languages}"
     return pytest.mark.parametrize("block", found, ids=lambda b: f"{b.page.name}:{b.line}")

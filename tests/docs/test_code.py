@@ -1,6 +1,7 @@
 """The manual's code runs as it is printed. The model is scripted; the tools and store are real.
 
-A block starts in a folder with sales.csv, and the files that its page says to save.
+A block starts in a folder with sales.csv, and the files that its page says to save. The guides'
+blocks depend on one another, so test_guides.py runs those.
 """
 
 import ast
@@ -19,7 +20,7 @@ import pytest
 from arc import Arc, ConfigError
 
 from . import model
-from .manual import PAGES, SHELLS, Block, blocks_of, each_block
+from .manual import GUIDES, PAGES, SHELLS, Block, blocks_of, each_block
 
 PROSE = ("", "text", "markdown", "mermaid")
 
@@ -119,7 +120,7 @@ async def load(text):
     return Arc(trust=True).settings
 
 
-@each_block("python")
+@each_block("python", pages=[page for page in PAGES if page not in GUIDES])
 def test_a_python_block_runs_and_nothing_in_it_fails(block, run):
     run(block)
 

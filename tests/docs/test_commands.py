@@ -1,4 +1,4 @@
-"""The manual's commands are put to the real parser, and not run."""
+"""The manual's commands are put to the real parser. test_guides.py also runs the guides'."""
 
 import contextlib
 import re
