@@ -140,7 +140,7 @@ def _is_common(numbers: Numbers, catalog: Catalog) -> bool:
 
 
 class Weights:
-    """The weights of a score. docs/search.md explains each."""
+    """The weights of a score. docs/memory.md explains each."""
 
     # What a match in a neighbour is worth to a turn, beside 1 for a match in the turn itself.
     question = 0.8  # in the one before, if that asks a question

@@ -168,7 +168,7 @@ def test_a_wrong_policy_setting_says_what_to_give(policy, message, workspace):
 
 
 async def test_the_policy_in_the_manual_works(scope):
-    manual = (Path(__file__).parents[2] / "docs/consolidation.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/policies.md").read_text()
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names := {})
     custom = scope.sibling(policy=names["Settings"]())
     for number, summary in enumerate(["Hi\nmode = fast", "mode = safe", "mode = safe"]):

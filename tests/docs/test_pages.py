@@ -66,7 +66,7 @@ def test_every_page_is_linked_from_another():
     ("page", "names"),
     [
         ("api.md", vars(Arc)),
-        ("steering.md", vars(Run)),
+        ("tasks.md", vars(Run)),
         ("memory.md", vars(Memory)),
         ("settings.md", Settings.model_fields),
     ],
