@@ -56,12 +56,18 @@ async def run_task(
                 inputs["map"] = mapping.options(arc.settings.workspace)
             mode = "map" if mapping else "direct" if inputs.get("direct") else None
             mode = await _stored_mode(arc, flags, task_id) or mode
+            is_repeat = not resumes and await _has_ended(arc, task_id)
             result = await display.watch(arc.stream(prompt, **inputs), mode)
         except CancelledError:
             stopped = await report_interruption(arc, flags, display.progress.task_id or task_id)
             if stopped and (as_json or events):
                 emit_json(stopped if as_json else Done(task_id=stopped.task_id, result=stopped))
             raise
+        if is_repeat:
+            note(
+                f"Nothing was run: the task {task_id} had already ended, and this is its stored "
+                "result. To do the work again, give --task another name, or leave it out."
+            )
         # Closing waits for consolidation; the answer should not.
         if as_json:
             emit_json(result)
@@ -85,6 +91,12 @@ async def _stored_mode(arc: Arc, flags: TaskFlags, task_id: str | None) -> str |
                 note(f"This task keeps the model that it began with, {task.model}.")
             return task.mode
     return None
+
+
+async def _has_ended(arc: Arc, task_id: str | None) -> bool:
+    with suppress(NotFoundError):
+        return bool(task_id and (await arc.task(task_id)).status not in ("running", "paused"))
+    return False
 
 
 def _print_rows(result: RunResult) -> None:

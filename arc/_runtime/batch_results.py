@@ -150,7 +150,8 @@ def digest_of(
 def counted(batch: ThreadBatch, rows: Sequence[MapRow]) -> str:
     """One line, such as "8 items: 7 completed, 1 failed"."""
     statuses = Counter(row.status for row in rows)
-    line = f"{len(batch.items):,} items: " + ", ".join(
+    size = "1 item" if len(batch.items) == 1 else f"{len(batch.items):,} items"
+    line = f"{size}: " + ", ".join(
         f"{count:,} {status}" for status, count in statuses.most_common()
     )
     if not batch.is_typed:

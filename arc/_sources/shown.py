@@ -52,7 +52,9 @@ _DOCUMENT_NOTE = re.compile(
           |WordArt|Rotated\ text|Off\ the\ slide|From\ the\ layout|Shown\ in\ the\ message|hidden
           |Chart(?:\ text|\ \([^)\n]{0,40}\))?|Printed\ \w+|Comment|struck\ out|placeholder
           |highlighted|inner\ row|inserted|deleted)(?::|\ by(?=\ ))
-    )""",
+      | (?:comment|footnote|endnote)\ \d+(?:\]|(?=,|\ by\ ))
+    )
+    | ,\ replying\ to\ comment\ \d+""",
     re.VERBOSE,
 )
 _QUOTED_OR_COMMA = re.compile(r'("[^"]*")|,')

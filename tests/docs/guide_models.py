@@ -1,4 +1,4 @@
-"""A scripted model for each guide. It writes the calls, and takes every figure from their results."""
+"""A scripted model for each guide. The tools that it calls are real."""
 
 import json
 import re

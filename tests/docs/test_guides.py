@@ -4,12 +4,16 @@ To try a release, install its wheel in a new virtual environment and name that i
 """
 
 import os
+import re
 import shutil
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import openpyxl
 import pytest
+
+from arc import lab
 
 from . import guide_models
 from .manual import GUIDES
@@ -60,7 +64,11 @@ def test_tutorial(follow):
 
 
 def test_table_from_documents(follow, server):
-    follow("table-from-documents")
+    reader = follow("table-from-documents")
+    trial, whole, _ = reader.printed
+    assert "1 item: 1 completed" in reader.printed[trial]
+    assert "Nothing was run" not in reader.printed[whole]
+    assert "Nothing was run" in reader.enter(whole)  # under the same --task
     book = openpyxl.load_workbook("invoices.xlsx")
     header, *cells = book.active.values
     rows = [dict(zip(header, each, strict=True)) for each in cells]
@@ -83,7 +91,9 @@ def test_revise_a_contract(follow):
         with zipfile.ZipFile(path) as file:
             return file.read("word/document.xml").decode()
 
-    follow("revise-a-contract")
+    reader = follow("revise-a-contract")
+    figures = re.findall(r"(\d+) in outputs/contract.docx", reader.printed["arc show redline"])
+    assert set(figures) == {"30", "45", "90"}  # and not the numbers that Arc gives the comments
     assert "<w:ins " not in body_of("contract.docx")
     revised = body_of("outputs/contract.docx")
     assert 'w:author="Buyer"' in revised
@@ -96,7 +106,8 @@ def test_embed_in_a_service(follow, server):
     assert server.requests == []  # its check has a model of its own
 
 
-def test_study_a_policy(follow, server):
+def test_study_a_policy(follow, server, monkeypatch):
+    monkeypatch.setattr(lab, "synthetic", partial(lab.synthetic, tasks=12))  # for speed
     follow("study-a-policy")
     assert Path("latest.png").read_bytes().startswith(b"\x89PNG")
     assert server.requests == []

@@ -380,6 +380,15 @@ def test_a_comment_names_its_author_its_text_and_its_state():
     ]
 
 
+def test_a_comment_on_a_tracked_change_keeps_the_old_text_apart_from_the_new():
+    old = w("del", run(w("delText", "3")), run(w("delText", "0")), author="Ann")
+    change = old + w("ins", run("45"), author="Ann")
+    start, end = w("commentRangeStart", id=4), w("commentRangeEnd", id=4)
+    body = p(start, change, " days", end, run(w("commentReference", id=4)))
+    lines = read(body, comments=w("comment", p("Our terms"), id=4, author="Ann"))
+    assert lines[-1] == '[comment 1 by Ann, on "[deleted: 30]45 days"] Our terms'
+
+
 def test_a_header_that_no_page_shows_is_marked_hidden():
     used = '<w:headerReference w:type="default" r:id="header2"/>'
     unused = '<w:headerReference w:type="first" r:id="header1"/>'

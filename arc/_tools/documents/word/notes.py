@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from arc._tools.documents.package import Element, attribute
 from arc._tools.documents.word.numbering import number_format
@@ -50,19 +51,28 @@ class Footnotes:
 @dataclass
 class Comments:
     numbers: dict[str, int] = field(default_factory=dict)  # by id
-    quotes: dict[str, list[str]] = field(default_factory=dict)  # the text that each is about
-    _open: dict[str, list[str]] = field(default_factory=dict)
+    # The text that each is about, in pieces, with whether a tracked change removed the piece.
+    _quotes: dict[str, list[tuple[str, bool]]] = field(default_factory=dict)
+    _open: dict[str, list[tuple[str, bool]]] = field(default_factory=dict)
 
     def begin_range(self, start: Element) -> None:
         comment = attribute(start, "id")
-        self._open[comment] = self.quotes[comment] = []
+        self._open[comment] = self._quotes[comment] = []
 
     def end_range(self, end: Element) -> None:
         self._open.pop(attribute(end, "id"), None)
 
-    def quote(self, text: str) -> None:
+    def quote(self, text: str, is_removed: bool = False) -> None:
         for pieces in self._open.values():
-            pieces.append(text)
+            pieces.append((text, is_removed))
+
+    def quoted(self, comment: str) -> str:
+        """What a comment is about. Removed text is marked: 30 changed to 45 is not 3045."""
+        parts = []
+        for is_removed, pieces in groupby(self._quotes.get(comment, ()), lambda piece: piece[1]):
+            text = "".join(text for text, _ in pieces)
+            parts.append(f"[deleted: {text}]" if is_removed else text)
+        return "".join(parts)
 
     def label(self, comment: str) -> str:
         self._open.pop(comment, None)

@@ -101,7 +101,7 @@ def _comment_lines(document: WordDocument) -> Iterator[str]:
         for key in dict.fromkeys([*comments.numbers, *by_id]):
             if key in by_id:
                 details = [by_author(comments.label(key), by_id[key]), *states.get(key, ())]
-                if quote := shortened("".join(comments.quotes.get(key, ())), _QUOTE_CHARS):
+                if quote := shortened(comments.quoted(key), _QUOTE_CHARS):
                     details.append(f'on "{quote}"')
                 yield from _labelled(", ".join(details), story.texts(by_id[key]))
 

@@ -104,7 +104,7 @@ class RunReader:
             self._separate(text)
         self._follows_equation = False
         self._content.spans.append(TextRun(text, marks))
-        self._document.comments.quote(text)
+        self._document.comments.quote(text, bool(marks.removed))
 
     def _separate(self, text: str) -> None:
         """Keep an equation apart from the text beside it: 1 and 3/4 are not 13/4."""
