@@ -17,7 +17,7 @@ _INPUT_CHARS = 4_000
 async def figures_page(source: Inspection, task_id: str) -> Json:
     """`calls` has each cited call once, under its episode's id and its own."""
     task, repository = await source.arc.task(task_id), source.repository
-    writers = await repository.episodes_of(task.id)
+    writers = [] if task.mode == "map" else await repository.episodes_of(task.id)
     in_files = [(each.id, figure) for each in writers for figure in each.figures if figure.file]
     cited: dict[str, list[Figure]] = {}
     for figure in (*task.figures, *(figure for _, figure in in_files)):

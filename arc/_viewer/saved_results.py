@@ -13,7 +13,7 @@ from arc._viewer.rows import grid_page, rows_page
 async def saved_results(source: Inspection, task: Json, room: int) -> dict[str, str]:
     """Encoded pages by name, in about `room` bytes. What does not fit is cut, and says so."""
     task_id, masker = task["task"]["id"], source.masker
-    own = {episode.id for episode in await source.repository.episodes_of(task_id)}
+    own = {lane["id"] for lane in task["lanes"]}
     figures = await figures_page(source, task_id)
     for figure in (*figures["answer"], *figures["in_files"]):
         without_others_words(figure, own)

@@ -80,7 +80,8 @@ async def _has_code(source: Inspection, task: Task) -> bool:
 
 def _is_undone(source: Inspection, rerun: Episode) -> bool:
     writes = source.undo_copies.changes(source.repository.scope, rerun.id)
-    return bool(writes) and all(write.undone for write in writes)
+    last = {write.path: write.undone for write in writes}
+    return bool(last) and all(last.values())
 
 
 def _answer(task: Task, masker: Masker) -> list[Node]:

@@ -32,14 +32,19 @@ function checkMark(status) {
   return h(`span.mark.${tone}`, { role: "img", "aria-label": name, title: name }, glyph);
 }
 
+/** Where `wanted` stands in a text, other than as part of a longer word or number. */
+function occurrences(wanted, text) {
+  const escaped = wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  return [...text.matchAll(new RegExp(`(?<!\\w|\\d[.,])${escaped}(?![.,]?\\d)`, "gi"))];
+}
+
 /** A passage in which the value is marked, if it is spelt there as it is or with thousands. */
 function quotation(passage, value) {
   const digits = { minimumFractionDigits: 2, maximumFractionDigits: 20 };
   const asNumber = (locale) => [digits, {}].map((how) => value.toLocaleString(locale, how));
   const grouped = typeof value === "number" ? ["en", "de"].flatMap(asNumber) : [];
   for (const spelling of [...grouped, String(value)].filter(Boolean)) {
-    const escaped = spelling.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
-    const found = new RegExp(`(?<!\\w|\\d[.,])${escaped}(?![.,]?\\d)`, "i").exec(passage);
+    const [found] = occurrences(spelling, passage);
     if (!found) continue;
     const after = passage.slice(found.index + found[0].length);
     return h("blockquote.passage", passage.slice(0, found.index), h("mark", found[0]), after);

@@ -61,6 +61,36 @@ function figureButton(figure, calls, content = figure.text) {
   );
 }
 
+/**
+ * A preview is not the text in which the figures' positions were counted. So a figure is marked
+ * only if the preview has its text just as often as the file's figures do.
+ */
+function markFigures(preview, figures, calls) {
+  const [walker, nodes] = [document.createTreeWalker(preview, NodeFilter.SHOW_TEXT), []];
+  while (walker.nextNode()) if (/\d/.test(walker.currentNode.data)) nodes.push(walker.currentNode);
+  const places = [...Map.groupBy(figures, (figure) => figure.text)].flatMap(([text, same]) => {
+    const found = nodes.flatMap((node) => occurrences(text, node.data).map((m) => [node, m.index]));
+    return found.length === same.length ? found.map((place, n) => [...place, same[n]]) : [];
+  });
+  for (const [node, start, figure] of places.sort((a, b) => b[1] - a[1])) {
+    if (start + figure.text.length > node.length) continue; // it overlaps a later one
+    node.splitText(start + figure.text.length);
+    const words = node.splitText(start);
+    words.replaceWith(figureButton(figure, calls, words.data));
+  }
+}
+
+/** A file's card, whose figures are marked in each text that it comes to show. */
+function withFigures(card, figures, calls) {
+  let marked;
+  const changes = new MutationObserver(() => {
+    const preview = card.querySelector(".markdown");
+    if (preview && preview !== marked) markFigures((marked = preview), figures, calls);
+  });
+  if (figures.length > 0) changes.observe(card, { childList: true, subtree: true });
+  return card;
+}
+
 /** How many there are of each kind, with the unverified ones named. `listsAll` offers the rest too. */
 function figureTally(figures, calls, listsAll) {
   if (!figures.length) return null;

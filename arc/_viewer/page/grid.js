@@ -13,6 +13,7 @@ const ROW_FILTERS = {
   reused: ["Reused", (row) => row.reused_from],
   unended: ["Not ended", (row) => !row.status],
 };
+STATUSES.unended = ["Not ended", "idle", "○"];
 const COLLATOR = new Intl.Collator(undefined, { numeric: true });
 const isNested = (value) => value !== null && typeof value === "object";
 const isRecord = (value) => isNested(value) && !Array.isArray(value);

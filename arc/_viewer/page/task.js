@@ -73,7 +73,11 @@ function drawAnswer({ answer, files, figures, isMap }) {
 
 function deliveredFiles() {
   const draw = ({ file, isOpen, figures, calls }) =>
-    h(".stack.delivered", fileCard(file, { isOpen }), figureTally(figures, calls, true));
+    h(
+      ".stack.delivered",
+      withFigures(fileCard(file, { isOpen }), figures, calls),
+      figureTally(figures, calls, true),
+    );
   const cards = liveList(h(".gallery.delivered-files"), draw, ({ file }) => file.path);
   const reruns = liveList(h(".stack"), ({ id, summary, created_at, is_undone }) =>
     h(
@@ -137,10 +141,7 @@ async function taskPage(id) {
     page = await read("task", { id });
     const { task, threads, total, start, end } = page;
     const traced = JSON.stringify([task.text, page.files]);
-    if (traced !== figuresOf) {
-      const none = { answer: [], in_files: [], calls: {} };
-      [figures, figuresOf] = [task.mode === "map" ? none : await read("figures", { id }), traced];
-    }
+    if (traced !== figuresOf) [figures, figuresOf] = [await read("figures", { id }), traced];
     await grids.show(page);
     header.show([task, page.is_waiting]);
     answer.show({ answer: page.answer, files: page.files, figures, isMap: task.mode === "map" });

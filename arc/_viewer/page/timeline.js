@@ -13,6 +13,7 @@ const FILTERS = {
   "Went wrong": (lane) => !["completed", "waiting", ...UNENDED].includes(standingOf(lane)),
   "Not ended": (lane) => UNENDED.includes(lane.status),
 };
+STATUSES.call_failed = ["Completed after a failed call", "warn", "!"];
 const standingOf = (lane) => lane.standing ?? lane.status;
 
 /** Maps times to shares of the width. A long stretch with no event, such as a pause, is folded. */
