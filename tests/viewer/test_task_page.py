@@ -232,7 +232,7 @@ async def test_waiting_failed_commands_and_a_batchs_calls_are_told(make_arc, vie
     await expect(page.locator(".lane.item .mark")).to_have_text(["✓", "!"])
 
     await page.locator(".lane.batch").click()
-    await expect(page.locator(".facts")).to_contain_text("Bash ×2 · 1 failed")  # noqa: RUF001
+    await expect(page.locator(".facts")).to_contain_text("Bash ×2 · 1 failed")
     await expect(page.get_by_role("gridcell", name="Fine.")).to_have_count(2)
 
 

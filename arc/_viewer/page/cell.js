@@ -9,7 +9,7 @@ const CHECKS = {
   },
   quoted: {
     name: "Quoted",
-    tone: "busy",
+    tone: "idle",
     glyph: "”",
     means: "The model judged or computed it. Arc has found only the passage that it gave.",
   },
