@@ -9,6 +9,7 @@ from arc._core.records import Artifact
 from arc._core.repository import before_damage, thread_log
 from arc._core.transcript import Transcript
 from arc._facade.arc import Inspection
+from arc._facade.forgotten import concealing
 from arc._viewer.overview import Json
 from arc._viewer.previews import Preview
 from arc._viewer.trace import trace_of
@@ -48,16 +49,20 @@ async def version_of(source: Inspection, owner_id: str, path: str, sha256: str) 
     else:
         files = await every_version(source, owner_id)
     for file in files:
-        if file["sha256"] == sha256 and path in (file["path"], mask(file["path"])):
-            trace = trace_of(await repository.entries(thread_log(file["id"])))
-            return FileVersion(source, file["path"], sha256, trace)
+        if file["sha256"] == sha256 and mask(path) == mask(file["path"]):
+            return await version_listed(source, file)
     raise NotFoundError(f"{owner_id} delivered no such file.")
+
+
+async def version_listed(source: Inspection, file: Json) -> FileVersion:
+    trace = trace_of(await source.repository.entries(thread_log(file["id"])))
+    return FileVersion(source, file["path"], file["sha256"], trace)
 
 
 async def file_page(
     source: Inspection, owner_id: str, path: str, sha256: str, view: str, number: int
 ) -> Json:
-    version = await version_of(source, owner_id, path, sha256)
+    version = await version_of(await concealing(source), owner_id, path, sha256)
 
     def page() -> Json:
         about, preview = opened(version)
@@ -75,7 +80,8 @@ async def download(source: Inspection, owner_id: str, path: str, sha256: str) ->
 def opened(version: FileVersion) -> tuple[Json, Preview | None]:
     """Where it is on disk and whether it can be had, and its preview unless there is a `note`."""
     workspace = version.source.workspace
-    about: Json = {"location": str(workspace.root / version.path), "is_at_hand": False}
+    location = version.source.masker.mask(str(workspace.root / version.path))
+    about: Json = {"location": location, "is_at_hand": False}
     try:
         file, place = version.open()
         with file:

@@ -9,10 +9,15 @@ from arc._core.repository import before_damage, thread_log
 from arc._core.transcript import Transcript
 from arc._core.usage import Tokens
 from arc._facade.arc import Inspection
-from arc._viewer.files import Files
+from arc._facade.forgotten import concealing
+from arc._viewer.delivered import listed
+from arc._viewer.files import changes_of
+from arc._viewer.markdown import Node, render
 from arc._viewer.overview import Json
 from arc._viewer.task import orchestrator_entries, spend, tier_of, unended_status
 from arc._viewer.trace import trace_of
+
+_NOT_DRAWN = {"tool_calls": {"__all__": {"arguments"}}}
 
 
 async def episode_page(source: Inspection, episode_id: str) -> Json:
@@ -33,14 +38,21 @@ async def episode_page(source: Inspection, episode_id: str) -> Json:
         episode = await source.arc.episode(episode_id)
         status = episode.status
     trace = trace_of(entries, episode.action)
-    files = Files(source, episode, trace)
+    changes: list[Json] = []
+    if not is_batch:
+        changes = await asyncio.to_thread(changes_of, await concealing(source), episode, trace)
+    origin = await repository.episodes.get(episode.reused_from) if episode.reused_from else None
+    given = [call["input"].get("path") for call in trace if call.get("purpose") == "file"]
     return {
-        "episode": episode.model_dump() | {"status": status},
+        "episode": episode.model_dump(exclude=_NOT_DRAWN) | {"status": status},
         "is_batch": is_batch,
         "spend": spend(episode.usage),
         "trace": trace,
-        "changes": [] if is_batch else await asyncio.to_thread(files.changes),
-        "artifacts": await asyncio.to_thread(files.artifacts),
+        "changes": changes,
+        "artifacts": listed(episode.id, episode.artifacts),
+        "report": await asyncio.to_thread(_report, source, episode),
+        "given_files": given,
+        "result": (origin or episode).model_dump(include={"output", "sources"}),
     }
 
 
@@ -55,6 +67,13 @@ async def orchestrator_page(source: Inspection, task_id: str) -> Json:
             await orchestrator_entries(source, task), "" if task.flow else task.prompt
         ),
     }
+
+
+def _report(source: Inspection, episode: Episode) -> list[Node]:
+    """A typed thread's is its output again, as JSON."""
+    is_typed = episode.output is not None or episode.reused_from
+    text = "" if episode.is_row and is_typed else episode.report or episode.summary
+    return render(text, source.masker.mask)
 
 
 async def _so_far(source: Inspection, assignment: Assignment, entries: Sequence[Entry]) -> Episode:

@@ -12,10 +12,11 @@ from arc._tools.secrets import Masker
 # Joined into one module, in this order.
 _SCRIPTS = (
     *("dom", "format", "data", "state", "markdown", "files"),
+    *("cell", "grid", "batch", "figures", "code", "feedback"),
     *("timeline", "questions", "task", "trace", "episode"),
-    *("lineage", "memory", "app"),
+    *("lineage", "forgetting", "memory", "app"),
 )
-_STYLES = ("style", "files")
+_STYLES = ("style", "files", "task")
 
 
 def encoded(value: object, masker: Masker) -> str:

@@ -98,10 +98,13 @@ class Preview:
     def holds_masked_text(self) -> bool:
         """A picture or a download cannot be masked."""
         try:
-            return self._masked != self._text
+            text = self._text
         except NotShownError:
             text = self.content.decode("latin-1")
-            return self.version.source.masker.mask(text) != text
+        try:
+            return self.version.masked(text) != text
+        except NotShownError:
+            return True
 
     @cached_property
     def _container(self) -> str | None:
@@ -122,15 +125,10 @@ class Preview:
             raise _without_advice(error) from None
 
     @cached_property
-    def _masked(self) -> str:
-        """Masked while it is whole, since a secret can span lines and pages."""
-        return self.version.source.masker.mask(self._text)
-
-    @cached_property
     def _text_pages(self) -> list[list[Node]]:
         if self._container is None and kinds.named_kind(self.version.path):
             raise NotShownError("It is damaged, or not the kind of file that its name says.")
-        text = self._masked
+        text = self.version.masked(self._text)
         if not text.strip():
             return [[element("p", "The file is empty.")]]
         if self._suffix in (".md", ".markdown") and len(text) <= _MARKDOWN_CHARS:

@@ -1,12 +1,18 @@
 """A conversation's log as a list that reads in order, each call beside its result."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from arc._core.entries import Entry, ReplyEntry, ToolResultEntry, UserEntry
 from arc._core.models import Block, text_block, text_of
+from arc._tools.overflow import SCHEME
 from arc._viewer.overview import Json
 
 _NOTICE_TAGS = ("<arc-notice>", "</arc-notice>")
+_READ_MORE = re.compile(
+    rf"To see more, Read {SCHEME}[\w-]+ \([\d,]+ lines\) with offset and limit\.[^\]\n]*"
+)
+_KEPT_OUTPUT = re.compile(rf"{SCHEME}[\w-]+")
 
 
 def trace_of(entries: Iterable[Entry], asked: str = "") -> list[Json]:
@@ -15,6 +21,12 @@ def trace_of(entries: Iterable[Entry], asked: str = "") -> list[Json]:
     if asked and (prompt := next((item for item in items if item["kind"] == "prompt"), None)):
         prompt["text"] = asked
     return items
+
+
+def for_people(output: str) -> str:
+    """The whole of a long output has an address that only the task's models can open."""
+    output = _READ_MORE.sub("The middle is not stored.", output)
+    return _KEPT_OUTPUT.sub("the long output of an earlier call", output)
 
 
 def _items_of(entries: Iterable[Entry]) -> list[Json]:
@@ -35,6 +47,9 @@ def _items_of(entries: Iterable[Entry]) -> list[Json]:
                 ]
                 items += [item for _, item in said]
                 calls |= {block["id"]: item for block, item in said if item["kind"] == "call"}
+            case "call":
+                calls[entry.id] = _call(entry.name, entry.input) | {"purpose": entry.purpose}
+                items.append(calls[entry.id])
             case "tool_change":
                 call |= {"input": entry.input, "changed_by_hook": True}
             case "tool_start":
@@ -51,23 +66,29 @@ def _said_to_the_model(entry: UserEntry) -> Iterator[Json]:
         yield {"kind": "notice", "text": text}
     elif texts:
         if texts[:-1]:
-            yield {"kind": "briefing", "text": "\n\n".join(texts[:-1])}
+            yield {"kind": "briefing", "text": for_people("\n\n".join(texts[:-1]))}
         yield {"kind": "prompt", "text": texts[-1]}
 
 
 def _said_by_the_model(block: Block) -> Json | None:
     if block["type"] == "tool_use":
-        return {"kind": "call", "name": block["name"], "input": block["input"]}
+        return _call(block["name"], block["input"])
     if block["type"] in ("text", "thinking") and block.get(block["type"]):
         return {"kind": block["type"], "text": block[block["type"]]}
     return None
+
+
+def _call(name: str, arguments: Json) -> Json:
+    if isinstance(path := arguments.get("path"), str):
+        arguments = arguments | {"path": for_people(path)}
+    return {"kind": "call", "name": name, "input": arguments}
 
 
 def _result(entry: ToolResultEntry) -> Json:
     blocks = _as_blocks(entry.content)
     sources = [block.get("source", {}) for block in blocks if block["type"] == "image"]
     return {
-        "output": text_of(blocks),
+        "output": for_people(text_of(blocks)),
         "images": [source for source in sources if source.get("type") == "base64"],
         "is_error": entry.is_error,
         "exit_code": entry.exit_code,

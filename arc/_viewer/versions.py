@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from arc._core.errors import NotFoundError, ToolError
 from arc._facade.arc import Inspection
+from arc._facade.forgotten import TooLongToSearchError
 from arc._tools.local.reading import NotTextError, open_regular, text_chunks
 from arc._tools.local.sensitive import holds_credentials
 from arc._viewer.overview import Json
@@ -66,6 +67,13 @@ class FileVersion:
             return "".join(text_chunks(io.BytesIO(content), self.path, encodings))
         except NotTextError:
             raise NotShownError("It is not text.") from None
+
+    def masked(self, text: str) -> str:
+        """Give it the whole text, since a secret can span lines and pages."""
+        try:
+            return self.source.masker.mask(text)
+        except TooLongToSearchError as error:
+            raise NotShownError(str(error)) from None
 
     def _places(self) -> Iterator[Path]:
         """The file itself, then the copies that later writes kept for undo."""

@@ -100,10 +100,9 @@ async def test_a_task_is_watched_live_and_its_episodes_open_by_keyboard(
         assert await page.evaluate(CONTRAST) >= 4.5
 
     await page.go_back()
-    await page.get_by_alt_text("outputs/chart.png").click()
-    await expect(page.get_by_alt_text("preview of outputs/chart.png")).to_have_js_property(
-        "naturalWidth", 40
-    )
+    await page.get_by_role("link", name="Open outputs/chart.png").click()
+    chart = page.locator(".whole-file").get_by_alt_text("preview of outputs/chart.png")
+    await expect(chart).to_have_js_property("naturalWidth", 40)
 
 
 async def test_a_page_to_send_stands_alone_and_keeps_hostile_text_as_text(make_arc, page, tmp_path):
@@ -126,7 +125,10 @@ async def test_a_page_to_send_stands_alone_and_keeps_hostile_text_as_text(make_a
     await expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP.format("prompt"))
     await expect(page.get_by_text(MARKUP.format("answer"))).to_be_visible()
     await page.get_by_role("option", name="action").click()
-    await expect(page.locator("figure pre").first).to_have_text(MARKUP.format("file"))
+    await page.locator(".file", has_text="a.html").scroll_into_view_if_needed()
+    await expect(page.locator(".file", has_text="a.html").locator("pre")).to_have_text(
+        MARKUP.format("file")
+    )
     await expect(page.get_by_alt_text("a.svg")).to_have_js_property("naturalWidth", 9)
 
     assert await page.evaluate("window.ran") is None
@@ -178,7 +180,7 @@ async def test_questions_are_answered_and_memory_is_traced_corrected_and_forgott
     await page.get_by_label("Search memory").fill("VAT")
     await expect(page.locator(".entry", has_text="episode")).to_have_count(1)
     (memory,) = await arc.memory.list()
-    await page.locator(f".entry[href$='{memory.id}']").click()
+    await page.locator(f".entry[href*='{memory.id}']").click()
     await expect(page.locator(".node b")).to_have_text(["Memo", "Episode"])
     await expect(page.locator(".node pre")).to_contain_text("The VAT rate is 19%.")
 
@@ -191,7 +193,7 @@ async def test_questions_are_answered_and_memory_is_traced_corrected_and_forgott
 
     await page.go_back()
     await expect(page.locator(".statement")).to_contain_text("20%")
-    await page.get_by_role("button", name="Forget").click()
+    await page.get_by_role("button", name="Forget", exact=True).click()
     await expect(page.get_by_role("dialog")).to_contain_text("The VAT rate is 20%.")
     assert await arc.memory.list()
     await page.get_by_role("dialog").get_by_role("button", name="Forget").click()

@@ -40,7 +40,8 @@ async def test_nothing_is_served_or_done_without_the_token_or_for_another_site(
     arc = make_arc()
     memory, http = await arc.memory.remember("Keep this."), await client(arc)
 
-    for method, path in (("GET", "/"), ("GET", "/api/memories"), ("POST", "/api/forget")):
+    reads = [("GET", path) for path in ("/", "/api/memories", "/api/file", "/api/download")]
+    for method, path in (*reads, ("POST", "/api/forget")):
         async with http.request(method, path, headers=headers, json={"id": memory.id}) as response:
             assert response.status == 403
 
@@ -125,7 +126,9 @@ async def test_an_artifact_that_became_a_link_or_is_no_image_is_not_shown(
     (workspace / "outputs/a.txt").rename(tmp_path / "outside.txt")
     (workspace / "outputs/a.txt").symlink_to(tmp_path / "outside.txt")
 
-    link, picture = (await read(await client(arc), "episode", id=episode.id))["artifacts"]
+    http = await client(arc)
+    files = (await read(http, "episode", id=episode.id))["artifacts"]
+    link, picture = [await read(http, "file", **file) for file in files]
 
     assert "no longer at hand" in link["note"]
     assert "damaged" in picture["note"]

@@ -4,7 +4,7 @@
 
 const PAGES = {
   task: taskPage,
-  episode: episodePage,
+  episode: episodeOrBatchPage,
   orchestrator: orchestratorPage,
   memory: memoryPage,
   questions: questionsPage,
@@ -46,7 +46,7 @@ const taskLinks = liveList(
         "aria-current": task.isShown && "page",
         title: task.prompt,
       },
-      mark(task.status),
+      mark(task.is_waiting ? "waiting" : task.status),
       h("span", h("bdi.text", task.prompt || task.id), when(task.created_at)),
     ),
   (task) => task.id,
@@ -166,6 +166,9 @@ side.append(h(".brand", logo, h("b", "Arc"), scopeName));
 if (SNAPSHOT) {
   document.body.classList.add("alone");
   scopeName.textContent = "a read-only copy of one task";
+  const carried = SNAPSHOT.carried.filter((file) => !file.not_carried).length;
+  const files = `Carries ${WHOLE.format(carried)} of ${count(SNAPSHOT.carried.length, "file")}`;
+  if (SNAPSHOT.carried.length > 0) scopeName.after(link("carried", "", files));
   route();
 } else {
   side.append(places, damage, h("h2", "Tasks"), taskLinks, older);

@@ -40,11 +40,13 @@ function drawPager({ views = [], view, page, page_count: last }, turnTo) {
     );
   return [
     views.length > 1 && views.map(choice),
-    last > 1 && [
-      button("Previous", page - 1, page <= 1),
-      h("label.quiet", number, ` of ${WHOLE.format(last)}`),
-      button("Next", page + 1, page >= last),
-    ],
+    last > 1 &&
+      h(
+        ".row",
+        button("Previous", page - 1, page <= 1),
+        h("label.quiet", number, ` of ${WHOLE.format(last)}`),
+        button("Next", page + 1, page >= last),
+      ),
   ];
 }
 
@@ -72,7 +74,7 @@ function drawFilePage(file, shown, turnTo) {
 /** The pages of a file. `state` is {view, page}, and is kept up to date. */
 function fileViewer(file, state = { view: "", page: 1 }) {
   const body = liveRegion((shown) => drawFilePage(file, shown, turnTo));
-  const element = h(".file-body", body);
+  const element = h(".file-body");
   let turns = 0;
   async function turnTo(view, page) {
     const turn = ++turns;
@@ -80,8 +82,8 @@ function fileViewer(file, state = { view: "", page: 1 }) {
     const shown = await readFilePage(file, view, page).catch((error) => error);
     if (turn !== turns) return;
     element.removeAttribute("aria-busy");
-    element.replaceChildren(shown instanceof Error ? h("p.notice.bad", shown.message) : body);
-    if (shown instanceof Error) return;
+    if (shown instanceof Error) return element.replaceChildren(h("p.notice.bad", shown.message));
+    if (!body.parentNode) element.replaceChildren(body);
     Object.assign(state, { view, page });
     body.show(shown);
   }
@@ -91,11 +93,12 @@ function fileViewer(file, state = { view: "", page: 1 }) {
 /** One file. Its preview is read only once it is open and in sight, so a list can be long. */
 function fileCard(file, { isOpen = true } = {}) {
   const viewer = fileViewer(file);
-  const sight = new IntersectionObserver((changes) => {
+  function loadIfSeen(changes) {
     if (!changes.some((change) => change.isIntersecting)) return;
     sight.disconnect();
     viewer.load();
-  });
+  }
+  const sight = new IntersectionObserver(loadIfSeen, { rootMargin: "4000px 0px 600px" });
   const ontoggle = (event) => event.target.open && !viewer.firstChild && sight.observe(viewer);
   return h(
     "details.card.file",
@@ -134,7 +137,7 @@ async function carriedPage() {
     title: "Files",
     content: [
       h("header", meta(backTo(SNAPSHOT.task.task.id)), h("h1", "The files that this page carries")),
-      h("ul.plain.card.padded", files.map(row)),
+      h(".card.padded", h("ul.plain", files.map(row))),
     ],
   };
 }

@@ -3,6 +3,7 @@
 const STATUSES = {
   completed: ["Completed", "good", "✓"],
   running: ["Running", "busy", "●"],
+  waiting: ["Waiting for you", "warn", "?"],
   queued: ["Queued", "idle", "○"],
   paused: ["Paused", "warn", "‖"],
   incomplete: ["Incomplete", "warn", "!"],

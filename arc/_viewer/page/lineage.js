@@ -4,6 +4,17 @@ function node(kind, head, ...body) {
   return h(`li.node.${kind}`, meta(head), body);
 }
 
+/** How the tasks that were shown a memory were then marked. */
+function verdicts({ good_tasks: good, bad_tasks: bad }) {
+  const title = "Tasks that were shown this memory, as you marked them";
+  return h(
+    "span.verdicts",
+    { title },
+    good > 0 && h("span.badge.good", count(good, "good task")),
+    bad > 0 && h("span.badge.bad", count(bad, "bad task")),
+  );
+}
+
 function drawRelative(label, memory) {
   const head = [h("b", label), link("memory", memory.id), when(memory.valid_from)];
   return node(memory.valid_to ? "past" : "current", head, h("p.prose", memory.content));
@@ -58,7 +69,7 @@ function drawLineage(why, onChange) {
     ? h("span.badge.good", "Current")
     : h("span.badge.idle", memory?.superseded_by ? "Superseded" : "Retired");
   const head = memory
-    ? [state, memory.category, `support ${memory.support}`, when(memory.valid_from)]
+    ? [state, memory.category, `support ${memory.support}`, verdicts(memory), when(memory.valid_from)]
     : h("span.badge.idle", why.kind === "memo" ? "Memo" : "Episode");
   return [
     h(
@@ -71,7 +82,7 @@ function drawLineage(why, onChange) {
         isActive && h("button", { onclick: () => correctDialog(memory, onChange) }, "Correct"),
         h(
           "button.danger",
-          { onclick: () => forgetDialog(why.id, onChange).catch(report) },
+          { onclick: () => forgetDialog({ id: why.id }, onChange).catch(report) },
           "Forget",
         ),
       ),
@@ -95,6 +106,7 @@ function ask(title, act, button, ...body) {
   };
   const form = actionForm("", send, h("h2", title), body, h(".row.end", cancel, button));
   const dialog = showDialog("", title, form);
+  return dialog;
 }
 
 function correctDialog(memory, onChange) {
@@ -113,33 +125,4 @@ function correctDialog(memory, onChange) {
     ),
     h("p.quiet", "The old text stays in history, as superseded."),
   );
-}
-
-function drawReceipt(receipt) {
-  const counts = (table) =>
-    Object.entries(table)
-      .map(([name, n]) => `${name} ${WHOLE.format(n)}`)
-      .join(", ");
-  const [removed, rewritten] = receipt.dry_run ? ["Removes", "Rewrites"] : ["Removed", "Rewrote"];
-  const quoting = "In prompts, summaries and traces, its words become “[forgotten]”.";
-  return facts([
-    [
-      removed,
-      [
-        counts(receipt.removed),
-        receipt.dry_run && listed(receipt.items, (item) => h("span.quiet", item.text || item.id)),
-      ],
-    ],
-    [rewritten, counts(receipt.rewritten) && [counts(receipt.rewritten), h("p.quiet", quoting)]],
-    ["Out of reach", listed(receipt.copies_kept, (text) => text)],
-  ]);
-}
-
-async function forgetDialog(id, onChange) {
-  async function forget() {
-    const receipt = await act("forget", { id });
-    return () => onChange(null, h(".card.padded", h("h2", "Forgotten"), drawReceipt(receipt)));
-  }
-  const preview = drawReceipt(await read("forgetting", { id }));
-  ask("Forget this for good?", forget, h("button.danger.primary", "Forget"), preview);
 }

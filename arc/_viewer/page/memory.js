@@ -1,5 +1,7 @@
 // Memory: a list or a search, and beside it the lineage of the chosen item.
 
+const MEMORY_VIEW = { search: "", past: false, limit: 50 };
+
 function drawFailedJobs([jobs, policy]) {
   async function retry() {
     await act("consolidate");
@@ -27,34 +29,39 @@ function drawFailedJobs([jobs, policy]) {
 }
 
 async function memoryPage(firstId) {
-  let [chosen, limit, asked, typing] = [null, 50, 0, 0];
+  const state = viewState(MEMORY_VIEW);
+  let [chosen, asked, typing] = [null, 0, 0];
   const search = h("input", {
     type: "search",
+    value: state.search,
     placeholder: "Search memory",
     "aria-label": "Search memory",
   });
-  const history = h("input", { type: "checkbox", onchange: () => load().catch(report) });
+  const past = h("input", { type: "checkbox", checked: state.past });
+  past.onchange = () => load().catch(report);
   const [note, jobs] = [h("p.quiet", { role: "status" }), liveRegion(drawFailedJobs)];
   const detail = h(".detail", { role: "region", "aria-label": "The chosen item", tabindex: -1 });
-  const more = h("button", { onclick: () => ((limit *= 2), load().catch(report)) }, "Show more");
+  const more = h("button", { onclick: () => ((state.limit *= 2), load().catch(report)) }, "Show more");
   const item = (each) =>
     h(
       `a.entry${each.is_past ? ".past" : ""}`,
-      { href: address("memory", each.id), "aria-current": each.isChosen && "true" },
+      { href: each.href, "aria-current": each.isChosen && "true" },
       h("span.text", each.text),
-      meta(each.kind, each.is_past && "no longer current", when(each.at)),
+      meta(each.kind, each.is_past && "no longer current", verdicts(each), when(each.at)),
     );
   const list = liveList(h(".card.entries", { onkeydown: moveAmongLinks }), item, (each) => each.id);
   let items = [];
+  const withSettings = (id) => address("memory", id, currentAddress().settings);
   const drawList = () =>
-    list.update(items.map((each) => ({ ...each, isChosen: each.id === chosen })));
+    list.update(items.map((i) => ({ ...i, href: withSettings(i.id), isChosen: i.id === chosen })));
 
   async function load() {
     const [turn, text] = [++asked, search.value.trim()];
     if (text) note.textContent = "Searching…";
-    const found = await read("memories", { text, limit, history: history.checked });
+    Object.assign(state, { search: text, past: past.checked });
+    const found = await read("memories", { text, limit: state.limit, history: past.checked });
     if (turn !== asked) return;
-    [items, more.hidden, history.disabled] = [found.items, !found.has_more, Boolean(text)];
+    [items, more.hidden, past.disabled] = [found.items, !found.has_more, Boolean(text)];
     const none = text ? "Nothing matches." : "Nothing is remembered in this scope yet.";
     note.textContent = items.length ? "" : none;
     drawList();
@@ -73,8 +80,9 @@ async function memoryPage(firstId) {
   }
 
   async function changed(id, receipt) {
-    window.history.replaceState(null, "", address("memory", id));
-    await Promise.all([open(id), load()]);
+    if (receipt) search.value = ""; // it may be what was forgotten
+    history.replaceState(null, "", withSettings(id));
+    await Promise.all([open(id), load(), refresh()]);
     if (receipt) detail.replaceChildren(receipt);
     detail.focus();
   }
@@ -93,15 +101,22 @@ async function memoryPage(firstId) {
   const finder = h(
     ".finder",
     search,
-    h("label.quiet", history, "Include superseded and retired"),
+    h("label.quiet", past, "Include superseded and retired"),
     note,
-    list,
+    keepsScroll("memories", list),
     more,
   );
+  const onclick = () => forgetTextDialog(search.value.trim(), changed);
+  const forgetText = h("button.danger", { onclick }, "Forget a text");
   return {
     title: "Memory",
-    content: [h("header", h("h1", "Memory")), jobs, h(".split", finder, detail)],
-    open: (id) => open(id).then(() => detail.focus({ preventScroll: true })),
+    content: [h(".row.apart", h("h1", "Memory"), forgetText), jobs, h(".split", finder, detail)],
+    async open(id) {
+      const now = viewState(MEMORY_VIEW); // Back may have changed it
+      [search.value, past.checked, state.limit] = [now.search, now.past, now.limit];
+      await Promise.all([open(id), load()]);
+      detail.focus({ preventScroll: true });
+    },
     async update(overview) {
       jobs.show([overview.failed_jobs, overview.policy]);
       if (!search.value) await load();

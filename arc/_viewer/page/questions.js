@@ -1,5 +1,20 @@
 // Questions and approvals that wait for a person.
 
+const SETTLING_MS = 800;
+
+/** A card that has just come or moved may be under a click that was meant for another. */
+function settle(list) {
+  const buttons = [...list.querySelectorAll("button[name=option]")];
+  buttons.forEach((button) => button.setAttribute("aria-disabled", "true"));
+  clearTimeout(list.settling);
+  const release = () => buttons.forEach((button) => button.removeAttribute("aria-disabled"));
+  list.settling = setTimeout(release, SETTLING_MS);
+}
+
+function ignoreStrayClick(event) {
+  if (event.detail > 1 || event.target.ariaDisabled) event.preventDefault();
+}
+
 function drawQuestion(question, onAnswered) {
   const isApproval = question.kind === "approval";
   async function answer({ option, text }) {
@@ -7,7 +22,7 @@ function drawQuestion(question, onAnswered) {
     await onAnswered(question);
   }
   const options = question.options.map((value, place) =>
-    h(`button${isApproval && !place ? ".primary" : ""}`, { name: "option", value }, value),
+    h(`button${isApproval && !place ? ".primary" : ""}`, { name: "option", value, onclick: ignoreStrayClick }, value),
   );
   const ownWords = h("input", { name: "text", required: true, autocomplete: "off" });
   setAttributes(ownWords, { "aria-label": "Your answer", placeholder: "Your answer" });
@@ -16,7 +31,7 @@ function drawQuestion(question, onAnswered) {
     meta(
       h("span.badge.warn", isApproval ? "Approval needed" : "Question"),
       question.episode_id && link("episode", question.episode_id, "from a thread"),
-      link("task", question.task_id),
+      link("task", question.task_id, h("bdi", question.prompt || question.task_id)),
       when(question.created_at),
     ),
     h(isApproval ? "pre.whole" : "p.prose", question.question),
@@ -40,9 +55,13 @@ function questionList(taskId) {
     outcome.focus();
     await refresh();
   }
-  return Object.assign(h(".questions", list, outcome), {
-    show: (questions) => list.update(questions.filter((q) => !taskId || q.task_id === taskId)),
-  });
+  function show(questions) {
+    const placed = () => [...list.children].map((card) => [card, card.offsetTop]);
+    const before = new Map(placed());
+    list.update(questions.filter((each) => !taskId || each.task_id === taskId));
+    if (placed().some(([card, top]) => before.get(card) !== top)) settle(list);
+  }
+  return Object.assign(h(".questions", list, outcome), { show });
 }
 
 function resumeHint({ id, reason }) {

@@ -47,15 +47,14 @@ function savePosition() {
   history.replaceState({ positions: Object.fromEntries(positions) }, "");
 }
 
-/** Tries again as the page grows, since previews come late, until the person scrolls. */
-function restorePosition(page, positions = {}) {
-  const left = new Map(Object.entries({ "": [0, 0], ...positions }));
+/** Goes there again as the page grows, since previews come late, until the person does anything. */
+function restorePosition(page, positions) {
+  if (!positions) return scrollTo(0, 0);
   const growth = new ResizeObserver(restore);
   function restore() {
     if (!page.isConnected) return growth.disconnect();
-    for (const [name, element] of scrollers().filter(([each]) => left.has(each))) {
-      element.scrollTo(...left.get(name));
-      if (element.scrollTop + 1 >= left.get(name)[1]) left.delete(name);
+    for (const [name, element] of scrollers()) {
+      if (name in positions) element.scrollTo(...positions[name]);
     }
   }
   restore();

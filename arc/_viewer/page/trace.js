@@ -7,6 +7,12 @@ const FOLDED = {
   compacted: "Compacted to these notes",
 };
 const SPEAKERS = { prompt: "Asked", text: "Model", notice: "Arc" };
+const PURPOSES = {
+  file: "given to the thread",
+  preview: "a preview for the thread",
+  check: "checks an earlier result",
+  code: "an earlier episode's code",
+};
 const TELLING = ["command", "code", "path", "pattern", "action", "query", "url", "question"];
 
 const asText = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
@@ -27,6 +33,7 @@ function drawCall(call, isOpen) {
       mark(hasEnded ? (hasFailed ? "failed" : "completed") : call.start ? "running" : "queued"),
       h("b", call.name),
       h("code.gist", asText(gist).slice(0, 300)),
+      PURPOSES[call.purpose] && h("span.quiet", PURPOSES[call.purpose]),
       call.changed_by_hook && h("span.quiet", "changed by a hook"),
       Number.isInteger(call.exit_code) && h("span.quiet", `exit ${call.exit_code}`),
       call.start && call.end && h("span.quiet", duration(call.end - call.start)),
@@ -39,7 +46,7 @@ function drawCall(call, isOpen) {
         h(
           "",
           h(`pre.result${hasFailed ? ".bad" : ""}`, withLinks(call.output)),
-          call.images.map((source) => picture(source, "An image that the model was shown")),
+          call.images.map((source) => enlargeable(source, "An image that the model was shown")),
         ),
       ],
     ),
@@ -59,9 +66,13 @@ function drawStep(item, isOpen) {
 }
 
 function traceView() {
+  const state = viewState({ steps: "" }); // "open" or "folded", once all have been
   let isOpen;
   const steps = liveList(h(".card.trace"), (item) => drawStep(item, isOpen));
-  const setAll = (open) => () => steps.querySelectorAll("details").forEach((d) => (d.open = open));
+  const setAll = (open) => () => {
+    state.steps = open ? "open" : "folded";
+    steps.querySelectorAll("details").forEach((each) => (each.open = open));
+  };
   const buttons = [
     h("button", { onclick: setAll(true) }, "Open all"),
     h("button", { onclick: setAll(false) }, "Fold all"),
@@ -69,7 +80,8 @@ function traceView() {
   const element = h("section", h(".toolbar", h("h2", "Trace"), buttons), steps);
   return Object.assign(element, {
     show(trace) {
-      isOpen = trace.filter((item) => item.kind === "call").length <= OPEN_CALLS;
+      const isShort = trace.filter((item) => item.kind === "call").length <= OPEN_CALLS;
+      isOpen = state.steps ? state.steps === "open" : isShort;
       element.hidden = trace.length === 0;
       steps.update(trace);
     },
