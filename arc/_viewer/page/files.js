@@ -22,15 +22,18 @@ function enlargeable(source, alt) {
       h("button", { onclick: () => dialog.close() }, "Close"),
       h("button", { onclick: zoom }, "Zoom"),
     ];
-    const dialog = showDialog(".enlarged", alt, h(".row", buttons), h(".canvas", picture(source, alt)));
+    const canvas = h(".canvas", picture(source, alt));
+    const dialog = showDialog(".enlarged", alt, h(".row", buttons), canvas);
   }
   return h("button.canvas.enlarges", { onclick, title: "Enlarge" }, picture(source, alt));
 }
 
 function drawPager({ views = [], view, page, page_count: last }, turnTo) {
-  const button = (label, to, isOff) =>
-    h("button", { "aria-disabled": isOff && "true", onclick: () => isOff || turnTo(view, to) }, label);
-  const number = h("input", { type: "number", min: 1, max: last, value: page, "aria-label": "Page" });
+  function button(label, to, isOff) {
+    const onclick = () => isOff || turnTo(view, to);
+    return h("button", { "aria-disabled": isOff && "true", onclick }, label);
+  }
+  const number = h("input", { type: "number", max: last, value: page, "aria-label": "Page" });
   number.onchange = () => turnTo(view, Math.min(Math.max(Math.round(number.value), 1), last));
   const choice = (each) =>
     h(

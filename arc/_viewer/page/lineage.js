@@ -69,12 +69,12 @@ function drawLineage(why, onChange) {
     ? h("span.badge.good", "Current")
     : h("span.badge.idle", memory?.superseded_by ? "Superseded" : "Retired");
   const head = memory
-    ? [state, memory.category, `support ${memory.support}`, verdicts(memory), when(memory.valid_from)]
+    ? [state, memory.category, `support ${memory.support}`, when(memory.valid_from)]
     : h("span.badge.idle", why.kind === "memo" ? "Memo" : "Episode");
   return [
     h(
       ".card.padded",
-      meta(head, h("code.pick", why.id)),
+      meta(head, memory && verdicts(memory), h("code.pick", why.id)),
       h(`p.prose${memory ? ".statement" : ".capped"}`, why.text),
       memory?.reason && h("p.quiet", memory.reason),
       h(

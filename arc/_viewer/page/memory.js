@@ -41,7 +41,8 @@ async function memoryPage(firstId) {
   past.onchange = () => load().catch(report);
   const [note, jobs] = [h("p.quiet", { role: "status" }), liveRegion(drawFailedJobs)];
   const detail = h(".detail", { role: "region", "aria-label": "The chosen item", tabindex: -1 });
-  const more = h("button", { onclick: () => ((state.limit *= 2), load().catch(report)) }, "Show more");
+  const showMore = () => ((state.limit *= 2), load().catch(report));
+  const more = h("button", { onclick: showMore }, "Show more");
   const item = (each) =>
     h(
       `a.entry${each.is_past ? ".past" : ""}`,

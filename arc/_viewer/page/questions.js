@@ -22,7 +22,11 @@ function drawQuestion(question, onAnswered) {
     await onAnswered(question);
   }
   const options = question.options.map((value, place) =>
-    h(`button${isApproval && !place ? ".primary" : ""}`, { name: "option", value, onclick: ignoreStrayClick }, value),
+    h(
+      `button${isApproval && !place ? ".primary" : ""}`,
+      { name: "option", value, onclick: ignoreStrayClick },
+      value,
+    ),
   );
   const ownWords = h("input", { name: "text", required: true, autocomplete: "off" });
   setAttributes(ownWords, { "aria-label": "Your answer", placeholder: "Your answer" });
