@@ -3,20 +3,23 @@
 To try a release, install its wheel in a new virtual environment and name that in ARC_TEST_VENV.
 """
 
+import asyncio
 import os
 import re
 import shutil
+import threading
 import zipfile
 from functools import partial
 from pathlib import Path
 
 import openpyxl
 import pytest
+from aiohttp import test_utils
 
 from arc import lab
 
 from . import guide_models
-from .manual import GUIDES
+from .manual import GUIDES, blocks_of
 from .reader import Reader
 
 
@@ -104,6 +107,28 @@ def test_revise_a_contract(follow):
 def test_embed_in_a_service(follow, server):
     follow("embed-in-a-service")
     assert server.requests == []  # its check has a model of its own
+
+
+async def test_the_service_turns_away_a_retry_while_its_task_runs(server, workspace, monkeypatch):
+    (page,) = (page for page in GUIDES if page.stem == "embed-in-a-service")
+    (block,) = (block for block in blocks_of(page) if block.file == "service.py")
+    exec(block.text, service := {"__name__": "service"})
+    monkeypatch.chdir(workspace)
+    Path("customers/acme").mkdir(parents=True)
+    released = threading.Event()
+
+    async def answer(request):
+        await asyncio.to_thread(released.wait, 60)
+        return "North."
+
+    server.script = answer
+    app = service["make_app"](["acme"], api_key="test", base_url=server.url)
+    async with test_utils.TestClient(test_utils.TestServer(app)) as client:
+        puts = [client.put("/acme/tasks/q1", data="Who leads?") for _ in range(2)]
+        refused, served = asyncio.as_completed(puts)
+        status = (await refused).status
+        released.set()
+        assert (status, (await served).status) == (503, 200)
 
 
 def test_study_a_policy(follow, server, monkeypatch):
