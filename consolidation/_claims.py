@@ -40,6 +40,7 @@ _OLD_VALUE = re.compile(
     r" from [$€£]?\d[\d.,]*%?(?= to )"
     r"|(?:,? \(|, )(?:(?:up|down) from|not|was|previously|instead of) [$€£]?\d[\d.,]*%?\)?\.?$"
 )
+_EXCLUDES = re.compile(r"\bex(?=cludes?\b)")
 _CHANGED_TO = re.compile(
     r"\b(?:(?:has been|has|have|is|was) )?(?:now )?(?:changed|rose|risen|fell|fallen|raised|lowered"
     r"|increased|decreased|dropped|updated|reverted|returned|went|gone|back)(?: back| up| down)?"
@@ -213,6 +214,11 @@ def ordered_words(text: str) -> list[str]:
     return [stem(word) for word in words if word not in _LIGHT]
 
 
+def without_old_value(text: str) -> str:
+    """Less the figure that it says has gone, as in "21% (previously 19%)"."""
+    return _OLD_VALUE.sub("", text)
+
+
 def is_negated(text: str) -> bool:
     return not _NEGATIONS.isdisjoint(token.casefold() for token in _tokens(text))
 
@@ -226,6 +232,7 @@ def _without_negation(tokens: list[str]) -> tuple[list[str], int | None]:
 
 
 def _tokens(text: str) -> list[str]:
+    text = _EXCLUDES.sub("not in", text)
     text = _NOT.sub(" not ", _CANNOT.sub("can not", text)).replace("现在", "")
     text = CJK_CHARACTER.sub(r" \g<0> ", text)
     text = _CHANGED_TO.sub("is", _OLD_VALUE.sub("", _PERCENT.sub("%", text)))

@@ -17,6 +17,11 @@ _NO_ROOM = "The scope was full, and this was among the least supported and oldes
 _REDRAWN = "Drawn by the rules while the model was unavailable, and replaced by its reading."
 
 
+def was_found_wrong(memory: LongTermMemory) -> bool:
+    """Whether it has ended, other than for lack of room or by being drawn again."""
+    return not memory.active and memory.reason not in (_NO_ROOM, _REDRAWN)
+
+
 class MemoryTransaction:
     """Nothing is stored until `writes` are committed, and those fail if a memory has changed."""
 

@@ -13,6 +13,7 @@ from arc.consolidation._recalling.replaced import ReplacedStatements
 KINDS: tuple[HitKind, ...] = ("memory", "memo", "episode")
 _MEMOS_FOLLOWED, _EPISODES_FOLLOWED = 2, 4
 _BEHIND_MEMO = 0.9
+_BEHIND_ANSWER = 4  # episodes
 
 
 class NoteFinder:
@@ -29,7 +30,10 @@ class NoteFinder:
             hits = await self._index.search(
                 self._repository.scope, well_formed(query), asked, kinds, wait=True
             )
-            notes = {(note.kind, note.id): note for note in await self._notes(hits)}
+            found = await self._notes(hits)
+            if self._replaced:
+                await self._link(found)
+            notes = {(note.kind, note.id): note for note in found}
             shown = []
             for hit in hits:
                 if (note := notes.get((hit.kind, hit.id))) and not note.is_replaced:
@@ -49,13 +53,7 @@ class NoteFinder:
             self._repository.scope, well_formed(query), limit, kinds, wait=False, by_words=by_words
         )
         notes = await self._notes(hits)
-        episodes = {note.id: note for note in notes if note.kind == "episode"}
-        drawn = [note for note in notes if note.kind == "memory" and note.source_ids]
-        if missing := {note.source_ids[-1] for note in drawn} - episodes.keys():
-            sources = await self._sound(await self._repository.episodes.get_many(list(missing)))
-            episodes |= {each.id: self.note_of(each) for each in sources}
-        for note in drawn:
-            note.source = episodes.get(note.source_ids[-1])
+        await self._link(notes)
         return notes
 
     async def behind_memos(self, notes: Sequence[Note], wanted: frozenset[str]) -> list[Note]:
@@ -94,6 +92,21 @@ class NoteFinder:
                 scores = hit.passage_scores if isinstance(hit, RankedHit) else []
                 note.scores = scores if scores and hit.kind != "memory" else [hit.score]
         return [found[hit.kind, hit.id] for hit in hits if (hit.kind, hit.id) in found]
+
+    async def _link(self, notes: Sequence[Note]) -> None:
+        """Give memories their episodes, and memos theirs if an answer may have been replaced."""
+        episodes = {note.id: note for note in notes if note.kind == "episode"}
+        drawn = [note for note in notes if note.kind == "memory" and note.source_ids]
+        memos = [note for note in notes if self._replaced and note.has_answer]
+        wanted = {note.source_ids[-1] for note in drawn}
+        wanted.update(*(memo.source_ids[-_BEHIND_ANSWER:] for memo in memos))
+        if missing := wanted - episodes.keys():
+            sources = await self._sound(await self._repository.episodes.get_many(list(missing)))
+            episodes |= {each.id: self.note_of(each) for each in sources}
+        for note in drawn:
+            note.source = episodes.get(note.source_ids[-1])
+        for memo in memos:
+            memo.behind = [episodes[each] for each in memo.source_ids if each in episodes]
 
     async def _sound(
         self, records: Collection[Episode | SessionMemo]

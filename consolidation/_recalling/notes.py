@@ -12,6 +12,7 @@ from arc._core.report import confirmed
 from arc._core.text import one_line
 from arc._core.words import passages_of, sentences_of
 from arc.consolidation._batch_memos import how_to_repeat, is_batch_memo
+from arc.consolidation._long_term import LESSON, is_a_persons
 from arc.consolidation._recalling.replaced import ReplacedStatements, Telling, without_values
 from arc.consolidation._wording import fingerprint, terms_in_any_script, without_context
 
@@ -35,15 +36,16 @@ class Note:
     replaced: ReplacedStatements
     scores: Sequence[float] = ()  # of its passages
     source: "Note | None" = None  # for a memory, the latest episode behind it
+    behind: Sequence["Note"] = ()  # for a memo, episodes that its answer rests on
     file_hashes: Mapping[str, str] = field(default_factory=dict)
     warning: str = ""  # about its files
     checking: asyncio.Task[str] | None = None
 
-    @property
+    @cached_property
     def id(self) -> str:
         return self.record.id
 
-    @property
+    @cached_property
     def kind(self) -> HitKind:
         if isinstance(self.record, Episode):
             return "episode"
@@ -54,11 +56,11 @@ class Note:
         record = self.record
         return record.updated_at if isinstance(record, LongTermMemory) else record.created_at
 
-    @property
+    @cached_property
     def task_id(self) -> str:
         return "" if isinstance(self.record, LongTermMemory) else self.record.task_id
 
-    @property
+    @cached_property
     def source_ids(self) -> Sequence[str]:
         return [] if isinstance(self.record, Episode) else self.record.source_episode_ids
 
@@ -118,6 +120,10 @@ class Note:
         return list(places)[:_UNDONE_SHOWN] if self.ending else []
 
     @property
+    def has_answer(self) -> bool:
+        return isinstance(self.record, SessionMemo) and "\nAnswer: " in self.record.content
+
+    @property
     def only_repeats_episodes(self) -> bool:
         """Whether it is a memo with no prompt or answer, as that of ingested episodes is."""
         memo = self.record
@@ -165,7 +171,7 @@ class Note:
     def _with_current_context(self, sentence: str) -> str:
         """What a finding is about quotes an action, which may give a value that was replaced."""
         statement, mark, context = sentence.partition(" (about: ")
-        if not mark:
+        if not (mark and self.replaced):
             return sentence
         telling = Telling([context], [0], "", self.at, self.source_ids)
         wrong = self.replaced.places_in(telling).get(0, frozenset())
@@ -191,9 +197,11 @@ class Note:
     def _hidden(self) -> dict[int, frozenset[str]]:
         """Places among its sentences. Those of the action count down from -1."""
         record = self.record
-        if isinstance(record, LongTermMemory):
+        if not self.replaced:
             return {}
         sentences = [sentence for passage in self._passages for sentence in passage]
+        if isinstance(record, LongTermMemory):
+            return self._echoed(record, sentences)
         count, ids = len(sentences), [record.id, *self.source_ids]
         if isinstance(record, Episode):
             told, action = [*sentences, *self._action], "".join(self._action)
@@ -202,9 +210,28 @@ class Note:
         else:
             prompt = record.content.partition("\n")[0] * record.content.startswith("Task:")
             retold = range(self.findings_start if prompt else 0)
-            telling = Telling(sentences, retold, prompt, self.at, ids)
+            behind = (each.record for each in self.behind if isinstance(each.record, Episode))
+            shown = {note_id for episode in behind for note_id in episode.recalled_ids}
+            telling = Telling(sentences, retold, prompt, self.at, ids, shown)
         found = self.replaced.places_in(telling)
+        if self.kind == "memo" and self._rests_on_replaced(ids):
+            # An answer may give the old value in any words, or a result worked out from it.
+            start = next((at for at in retold if sentences[at].startswith("Answer:")), count)
+            found |= dict.fromkeys(retold[start:], frozenset())
         return {at if at < count else count - 1 - at: wrong for at, wrong in found.items()}
+
+    def _rests_on_replaced(self, ids: Sequence[str]) -> bool:
+        return bool(self.replaced.citing(ids)) or any(each._hidden for each in self.behind)
+
+    def _echoed(self, memory: LongTermMemory, sentences: list[str]) -> dict[int, frozenset[str]]:
+        """Where it only rewords a note that its one episode was shown, and which has ended."""
+        episode = self.source and self.source.record
+        is_claim = memory.category != LESSON and not is_a_persons(memory)
+        if not (is_claim and isinstance(episode, Episode) and len(self.source_ids) == 1):
+            return {}
+        shown = episode.recalled_ids
+        telling = Telling(sentences, (), episode.action, self.at, (), shown, only_echoes=True)
+        return self.replaced.places_in(telling) if shown else {}
 
 
 @lru_cache(maxsize=4_000)  # a task's threads are mostly shown the same sentences

@@ -7,6 +7,7 @@ pass for another entry. A memory goes in the entry of the episode that it was dr
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from arc._core.memory import Notes
 from arc._core.text import CHARS_PER_TOKEN, clip, one_line
@@ -23,7 +24,10 @@ ACTION_CHARS = 160
 _IDS_SHOWN = 3
 _STANDS_ALONE = 4  # words: "42 rows" means something else under another action
 _NEGATIONS = frozenset({"not", "no", "never"})
-_WRAPPER_TAG = re.compile(r"<(?=[\s/]*recalled_notes)", re.IGNORECASE)
+_ARCS_TAG = re.compile(
+    r"[<\uff1c](?=[\s/\u200b-\u200f\u2060\ufeff]*(?:recalled_notes|arc-notice|instruction_files|earlier_code))",
+    re.IGNORECASE,
+)
 
 
 def room_in(tokens: int) -> int:
@@ -31,8 +35,8 @@ def room_in(tokens: int) -> int:
 
 
 def inert(text: str) -> str:
-    """So that a note cannot close the tag around the notes."""
-    return _WRAPPER_TAG.sub("&lt;", text)
+    """So that a note cannot close the tag around the notes, nor open one that a model obeys."""
+    return _ARCS_TAG.sub("&lt;", text)
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ class _Entry:
     lines: tuple[str, ...] = ()  # memories in other words than the episode's
     remarks: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def text(self) -> str:
         note, body, last = self.note, [f"{line}\n" for line in self.lines], -1
         for at in sorted(self.places):
@@ -51,7 +55,8 @@ class _Entry:
         if self.places and note.kind == "episode" and last < len(note.sentences) - 1:
             body.append("…")
         header = f"- {note.id}, {note.at:%Y-%m-%d}"
-        header += f', "{one_line(note.action, ACTION_CHARS)}"' if note.action else ""
+        action = one_line(note.action, ACTION_CHARS).replace('"', "'")  # it must not end its quotes
+        header += f', "{action}"' if action else ""
         header = one_line("; ".join(filter(None, [header, note.ending, *self.remarks])), 1_200)
         lines = (line for each in "".join(body).splitlines() if (line := each.strip()))
         return inert("\n  ".join([header, *lines])) + "\n"

@@ -1,5 +1,6 @@
 """Putting the passages of a search's notes in the order in which they are worth showing."""
 
+import heapq
 import math
 from collections.abc import Iterator, Sequence
 
@@ -18,14 +19,20 @@ def ranked_passages(
 ) -> Iterator[tuple[Note, list[int]]]:
     """Each with the places of its sentences: by the search's scores, or else by `wanted` words."""
     episode_ids = {(note.source or note).id for note in notes}
+    worths = {note: _worth(note) for note in notes if note.scores}
     ranked = [
-        (score if by_score else _overlap(note, number, wanted), note, number)
-        for note in notes
+        (-(score if by_score else _overlap(note, number, wanted)) * worth, at, number, False, note)
+        for at, (note, worth) in enumerate(worths.items())
         if not note.only_repeats_episodes
         for number, score in enumerate(note.scores)
     ]
-    ranked.sort(key=lambda each: -each[0] * _worth(each[1]))
-    for _, note, number in ranked:
+    heapq.heapify(ranked)
+    while ranked:
+        key, order, number, is_lowered, note = heapq.heappop(ranked)
+        # Asked only now, as it takes reading the episode, and most notes never get a turn.
+        if not is_lowered and note.quoted_place is not None:
+            heapq.heappush(ranked, (key * _SECOND_HAND, order, number, True, note))
+            continue
         if note.is_replaced or number >= len(note.passages):
             continue
         places = note.passages[number]
@@ -43,7 +50,7 @@ def _worth(note: Note) -> float:
     cost = min(max(size / len(note.scores), _LEAST_COST), PASSAGE_CHARS)
     episode = (note.source or note).record
     cost += min(len(episode.action), ACTION_CHARS) if isinstance(episode, Episode) else 0
-    return (1 if note.quoted_place is None else _SECOND_HAND) / math.sqrt(cost)
+    return 1 / math.sqrt(cost)
 
 
 def _overlap(note: Note, number: int, wanted: frozenset[str]) -> int:

@@ -101,8 +101,7 @@ class Recall:
             for note in found
             # Only the orchestrator passes results between threads.
             if task_id not in (note.task_id, note.source and note.source.task_id)
-            and not is_batch_memo(note.id)  # a thread cannot run one
-            and given.isdisjoint([note.id, *note.source_ids])
+            and (not given or given.isdisjoint([note.id, *note.source_ids]))
             and not wanted.isdisjoint(note.terms)
         ]
         if sharers > 1:  # the search ranked them for all the actions together
@@ -145,7 +144,9 @@ class Recall:
         query = actions[0] if len(actions) == 1 else " ".join(words)
         # With vectors, each would have to embed the episodes that its siblings have just left.
         limit = _THREAD_CANDIDATES + 2 * len(actions)
-        return await self._standing(), await self.finder.notes(query, limit, by_words=True)
+        found = await self.finder.notes(query, limit, by_words=True)
+        # A thread cannot run a batch.
+        return await self._standing(), [note for note in found if not is_batch_memo(note.id)]
 
     async def _has_earlier_work(self, task_id: str) -> bool:
         """Spares a first task's threads, which may be thousands, from searching each other."""

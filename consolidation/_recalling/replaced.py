@@ -10,13 +10,15 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from functools import cached_property
+from datetime import UTC, datetime
+from functools import cached_property, lru_cache
 
 from arc._core.records import LongTermMemory, now
 from arc._core.repository import Repository
 from arc._core.store import Row
-from arc.consolidation._applying.ledger import _NO_ROOM, _REDRAWN
+from arc.consolidation._applying.ledger import was_found_wrong
+from arc.consolidation._claims import without_old_value
+from arc.consolidation._dates import resolve_dates
 from arc.consolidation._wording import base_names_in, terms_in_any_script, without_context
 
 _CHANGES = 1_000
@@ -26,6 +28,7 @@ _RUN = re.compile(r"[^\s()]+")
 _NAME = re.compile(r"(?<=[\w,:] )[A-Z]\w*")
 
 
+@lru_cache(maxsize=4_000)  # searches mostly find the same sentences
 def _words(sentence: str) -> frozenset[str]:
     return terms_in_any_script(without_context(_LABEL.sub("", sentence)))
 
@@ -43,7 +46,7 @@ def without_values(request: str, values: frozenset[str]) -> str:
 
 @dataclass(frozen=True)
 class Telling:
-    """The sentences of one episode or memo, and what ties it to memories."""
+    """The sentences of one record, and what ties it to memories."""
 
     sentences: Sequence[str]
     retold: Collection[int]  # the places of those that are an action, a prompt or an answer
@@ -51,14 +54,15 @@ class Telling:
     at: datetime
     ids: Collection[str]  # its own, and those of the episodes that it was drawn from
     recalled_ids: Collection[str] = ()
+    only_echoes: bool = False  # a memory stands unless it repeats what its thread was shown
 
 
 class _EndedStatement:
     def __init__(self, memory: LongTermMemory, successor: str) -> None:
-        self.memory, self._successor = memory, successor
+        self.memory = memory
         self.source_ids = {*memory.source_episode_ids, *memory.source_memo_ids}
         self.words = _words(memory.content)
-        self._after = _words(successor)
+        self._after = _words(without_old_value(without_context(successor)))
         old = self.words - self._after
         figures = {word for word in old if any(map(str.isdigit, word))}
         self.specific = frozenset(figures or old & _names(memory.content))
@@ -68,6 +72,9 @@ class _EndedStatement:
     @cached_property
     def _files(self) -> set[str]:
         return base_names_in(self.memory.content)
+
+    def is_among(self, note_ids: Collection[str]) -> bool:
+        return self.memory.id in note_ids or not self.source_ids.isdisjoint(note_ids)
 
     def in_source(self, telling: Telling, words: Sequence[frozenset[str]]) -> set[int]:
         having = [at for at, each in enumerate(words) if self._has_value(each)]
@@ -93,7 +100,7 @@ class _EndedStatement:
         if ended and ended <= telling.at <= now():
             return set()
         asked = terms_in_any_script(telling.request)
-        was_shown = not {self.memory.id, *self.source_ids}.isdisjoint(telling.recalled_ids)
+        was_shown = self.is_among(telling.recalled_ids)
         known = self.words | self._after
 
         def repeats(at: int) -> bool:
@@ -143,16 +150,27 @@ class ReplacedStatements:
         self._revision = 0
         await self._take(await store.find(scope, kind, ("active", "False")), 0)
 
+    def __bool__(self) -> bool:
+        return bool(self._ended)
+
+    def citing(self, ids: Collection[str]) -> set[str]:
+        """The ended memories that were drawn from any of these records."""
+        return {each for id_ in ids for each in self._by_source.get(id_, ()) if each in self._ended}
+
     def places_in(self, telling: Telling) -> dict[int, frozenset[str]]:
         """Which of its sentences no longer hold, each with the words that it has wrong."""
         if not self._ended:
             return {}
-        words = [_words(sentence) for sentence in telling.sentences]
-        citing = {each for id_ in telling.ids for each in self._by_source.get(id_, ())}
+        sentences, citing = telling.sentences, self.citing(telling.ids)
+        if citing:  # a memory has the date where its source has "yesterday"
+            sentences = [resolve_dates(each, telling.at, UTC) for each in sentences]
+        words = [_words(sentence) for sentence in sentences]
         alike = {each for said in words for word in said for each in self._by_word.get(word, ())}
         places: dict[int, frozenset[str]] = {}
         for memory_id in (citing | alike) & self._ended.keys():
             ended = self._ended[memory_id]
+            if telling.only_echoes and not ended.is_among(telling.recalled_ids):
+                continue
             find = ended.in_source if memory_id in citing else ended.elsewhere
             for at in find(telling, words):
                 # If no single word is wrong, all of them are.
@@ -162,8 +180,7 @@ class ReplacedStatements:
     async def _take(self, rows: Sequence[Row], after: int) -> None:
         table = self._repository.memories
         memories = await table.read_all([row for row in rows if row.data is not None])
-        # One that was only short of room, or drawn again by a model, was never found wrong.
-        ended = [m for m in memories if not m.active and m.reason not in (_NO_ROOM, _REDRAWN)]
+        ended = list(filter(was_found_wrong, memories))
         ids = list({memory.superseded_by for memory in ended if memory.superseded_by})
         successors = {m.id: m.content for m in await table.get_many(ids)} if ids else {}
         statements = await asyncio.to_thread(_statements, ended, successors) if ended else []
