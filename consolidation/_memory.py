@@ -1,12 +1,12 @@
 """`arc.memory`: one scope's memory, as its user sees it."""
 
 import builtins
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from arc._core.errors import ConfigError
-from arc._core.memory import Recollection, SearchIndex
+from arc._core.memory import Notes, Recollection, SearchIndex
 from arc._core.models import Models
 from arc._core.records import Episode, Hit, HitKind, LongTermMemory
 from arc._core.repository import Repository
@@ -49,7 +49,9 @@ class Memory:
     async def recall(self, prompt: str) -> str:
         """The notes that a task with this prompt would be shown. Empty if there are none."""
         _check_text("prompt", prompt)
-        return (await self._scope.recall.notes(prompt, self._scope.recall_tokens)).text
+        scope = self._scope
+        notes = await scope.recall.notes(prompt, scope.recall_tokens)
+        return (await scope.with_code(notes) if scope.with_code else notes).text
 
     async def list(
         self, limit: int | None = None, *, history: bool = False, category: str | None = None
@@ -128,12 +130,13 @@ class ScopeMemory:
         billing: Billing | None = None,
         max_memories: int = 10_000,
         recall_tokens: int = 2_000,
+        with_code: Callable[[Notes], Awaitable[Notes]] | None = None,
         workspace: Path | None = None,
         undo_folder: Path | None = None,
         copies: Copies | None = None,
     ) -> None:
         self.repository, self.index, self.mask = repository, index, mask
-        self.recall_tokens = recall_tokens
+        self.recall_tokens, self.with_code = recall_tokens, with_code
         self.undo_folder, self.copies = undo_folder, copies
         self.consolidator = Consolidator(
             repository,

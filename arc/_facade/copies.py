@@ -13,7 +13,7 @@ from pathlib import Path
 from arc._core.errors import ArcError, ToolError
 from arc._core.repository import Repository
 from arc._core.settings import Settings
-from arc._runtime.code_files import remove_dead_folders
+from arc._runtime.kept_code.code_files import remove_dead_folders
 from arc._tools.documents.kinds import TEXT_CONTAINERS, container_of, named_kind
 from arc._tools.documents.reader import DOCUMENTS, Document
 from arc._tools.local.conflicts import version_of

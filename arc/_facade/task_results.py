@@ -8,8 +8,8 @@ from arc._core.repository import Repository
 from arc._core.settings import load_settings
 from arc._facade.arc import Arc
 from arc._facade.export import with_prompt_secrets
-from arc._runtime.batch_results import episodes_behind, rows_of
-from arc._runtime.steps import Placed, steps_of_task
+from arc._runtime.batches.results import episodes_behind, rows_of
+from arc._runtime.kept_code.steps import Placed, steps_of_task
 from arc._tools.local.read_tool import ReadTool
 from arc._tools.rules import decide
 from arc._tools.secrets import Masker

@@ -12,6 +12,7 @@ from arc._agent.hooks import HookRegistry
 from arc._core.collector import import_heavy
 from arc._core.errors import ConfigError
 from arc._core.events import Event
+from arc._core.memory import Notes
 from arc._core.models import Models
 from arc._core.records import RunResult, Task
 from arc._core.repository import Repository
@@ -98,6 +99,7 @@ class Components:
                 policy=self._policy,
                 models=None if self.settings.replay else self.models,
                 billing=partial(billing_consolidation, repository),
+                with_code=partial(self._with_code, scope),
                 recall_tokens=self.settings.recall_tokens,
                 max_memories=self.settings.max_memories,
                 workspace=self.settings.workspace,
@@ -113,6 +115,13 @@ class Components:
             )
             self._memories.setdefault(scope, memory)
         return self._memories[scope]
+
+    async def _with_code(self, scope: str, notes: Notes) -> Notes:
+        """The notes with the lines on earlier code that a task's would have."""
+        from arc._runtime.kept_code.earlier_code import EarlierCode
+
+        parts = self.repository(scope), self._workspace_of(scope), self.masker, self._skills
+        return await EarlierCode(*parts, self.toolset.builtin_names).marked(notes)
 
     async def attempt(
         self, request: TaskRequest, scope: str, control: Control, publish: Callable[[Event], None]

@@ -21,7 +21,7 @@ from arc._core.repository import thread_log
 from arc._core.text import both_ends, derived_id, one_line
 from arc._flows.model import Stage
 from arc._flows.templates import Values, as_text, fill, render, render_code, render_command
-from arc._runtime.batch_results import episodes_behind
+from arc._runtime.batches.results import episodes_behind
 from arc._runtime.episode import delivered
 from arc._runtime.fields import output_type
 from arc._runtime.inbox import Inbox

@@ -13,8 +13,8 @@ from arc._core.settings import Settings
 from arc._core.text import one_line
 from arc._rerun.mirror import Mirror
 from arc._rerun.plan import Plan, Planned
-from arc._runtime.code_files import Scripts, code_folder
-from arc._runtime.steps import TRACEBACK
+from arc._runtime.kept_code.code_files import Scripts, code_folder
+from arc._runtime.kept_code.steps import TRACEBACK
 from arc._tools.context import ApprovalNeeded, ThreadContext, ToolContext
 from arc._tools.episode_scripts import MOUNT
 from arc._tools.local.command_reads import MAX_FILES

@@ -8,9 +8,9 @@ from pathlib import PurePosixPath
 
 from arc._core.records import Episode, Figure
 from arc._rerun.plan import RUNS_CODE, Plan, Planned
-from arc._runtime.cell_names import ANY, names_in
 from arc._runtime.given_files import is_table
-from arc._runtime.steps import code_of, is_prose, may_leave_files
+from arc._runtime.kept_code.cell_names import ANY, names_in
+from arc._runtime.kept_code.steps import code_of, is_prose, may_leave_files
 
 _APPENDS = re.compile(r""">>|\btee\s+-a|["']a[b+]?["']|sqlite3""")
 _TERM = re.compile(r"\d[\d.,]*\d|\d|[^\W\d_]{4,}")

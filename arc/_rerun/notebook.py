@@ -15,10 +15,17 @@ from arc._core.records import Episode, Step, Task, is_rerun
 from arc._core.repository import Repository
 from arc._core.text import well_formed
 from arc._rerun import notebook_helpers
-from arc._runtime import script_helpers
-from arc._runtime.code_files import Scripts, script_of
-from arc._runtime.step_code import helpers_for, is_code, literal, not_repeated, parsed, step_source
-from arc._runtime.steps import code_of, steps_of_task, worth_repeating
+from arc._runtime.kept_code import script_helpers
+from arc._runtime.kept_code.code_files import Scripts, script_of
+from arc._runtime.kept_code.step_code import (
+    helpers_for,
+    is_code,
+    literal,
+    not_repeated,
+    parsed,
+    step_source,
+)
+from arc._runtime.kept_code.steps import code_of, steps_of_task, worth_repeating
 from arc._tools.context import Skill
 from arc._tools.episode_scripts import MOUNT, ids_in
 from arc._tools.local.sensitive import is_credential_name

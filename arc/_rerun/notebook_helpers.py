@@ -1,4 +1,4 @@
-"""Functions whose source is copied into a notebook. See `arc._runtime.script_helpers`."""
+"""Functions whose source is copied into a notebook. See `arc._runtime.kept_code.script_helpers`."""
 
 
 def _check_inputs(hashes: dict[str, str]) -> None:

@@ -8,7 +8,7 @@ from arc._rerun.plan import Planned
 from arc._rerun.report import Outcome, RerunArtifact, ReviewItem
 from arc._rerun.review import typed_words
 from arc._rerun.versions import Versions
-from arc._runtime.content import content_digest, may_be_stamped, same_content
+from arc._runtime.kept_code.content import content_digest, may_be_stamped, same_content
 from arc._tools.local.workspace import sha256_of
 
 EDITED = "the file on disk has been changed since Arc wrote it"

@@ -10,8 +10,8 @@ from arc._core.records import Assignment, Episode, EpisodeCode, Step, Task, is_r
 from arc._core.repository import Repository, flow_log
 from arc._core.text import derived_id, one_line
 from arc._rerun.report import StepNote
-from arc._runtime.code_files import Scripts
-from arc._runtime.steps import code_of, has_effect, steps_of_task, worth_repeating
+from arc._runtime.kept_code.code_files import Scripts
+from arc._runtime.kept_code.steps import code_of, has_effect, steps_of_task, worth_repeating
 from arc._tools.episode_scripts import ids_in
 from arc._tools.secrets import contains_mask
 

@@ -20,7 +20,7 @@ from arc._rerun.outcomes import Outcomes
 from arc._rerun.plan import Plan, load_plan
 from arc._rerun.report import RerunArtifact, RerunReport
 from arc._rerun.versions import Versions
-from arc._runtime.code_files import Scripts
+from arc._runtime.kept_code.code_files import Scripts
 from arc._skills.library import SkillLibrary
 from arc._tools.cancellation import uninterrupted
 from arc._tools.context import ThreadContext

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from arc._core.records import Step
 from arc._core.text import one_line
-from arc._runtime.cell_names import statements
-from arc._runtime.steps import code_of
+from arc._runtime.kept_code.cell_names import statements
+from arc._runtime.kept_code.steps import code_of
 
 _MONTHS = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in calendar.month_name[1:])
 _DATE = re.compile(

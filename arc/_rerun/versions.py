@@ -10,7 +10,7 @@ from arc._core.errors import ConfigError, ToolError
 from arc._rerun.mirror import Mirror
 from arc._rerun.plan import Plan, Planned
 from arc._rerun.report import ChangedInput
-from arc._runtime.steps import code_of
+from arc._runtime.kept_code.steps import code_of
 from arc._tools.local.command_reads import files_named_in
 from arc._tools.local.conflicts import version_of
 from arc._tools.local.names import first_few, printable, unescaped

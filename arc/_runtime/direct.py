@@ -15,7 +15,8 @@ from arc._core.errors import ConfigError, ToolError
 from arc._core.models import Message, notice_block
 from arc._core.records import Assignment, CostEstimate, Episode, ThreadBatch
 from arc._core.text import both_ends
-from arc._runtime.batch_results import (
+from arc._runtime.batches.dispatch import Items, add_batch, items_of
+from arc._runtime.batches.results import (
     counted,
     episodes_behind,
     estimate_of,
@@ -23,12 +24,11 @@ from arc._runtime.batch_results import (
     results_file,
     rows_of,
 )
-from arc._runtime.batches import Items, add_batch, items_of
+from arc._runtime.batches.table_items import rows_of_table
 from arc._runtime.orchestrator_tools import thread_id
 from arc._runtime.pool import ThreadPool
 from arc._runtime.running import RunningTask
 from arc._runtime.runtime import MapOptions, TaskRequest
-from arc._runtime.table_items import rows_of_table
 from arc._tools.local.workspace import Workspace
 from arc._tools.local.writing import is_writable
 

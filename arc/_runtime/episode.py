@@ -17,10 +17,10 @@ from arc._core.text import clip, one_line
 from arc._core.transcript import Turn
 from arc._core.usage import Tokens
 from arc._runtime.figures import thread_figures
+from arc._runtime.kept_code.steps import calls_of, steps_of
 from arc._runtime.messages import left_behind_warnings
 from arc._runtime.prompt_inputs import PromptInputs
 from arc._runtime.running import RunningTask
-from arc._runtime.steps import calls_of, steps_of
 from arc._tools.local.workspace import Workspace
 from arc._tools.secrets import Masker
 
@@ -64,7 +64,7 @@ async def leave_episode(
 
 def _contents(workspace: Workspace, files: Sequence[Artifact]) -> dict[str, str]:
     """What a rerun compares with, once the user has edited or deleted a file."""
-    from arc._runtime.content import content_digest
+    from arc._runtime.kept_code.content import content_digest
 
     contents, room = {}, _DIGESTED_BYTES
     for each in sorted(files, key=lambda each: each.size):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from arc._core.records import Assignment, Episode
-from arc._runtime.row_thread import RowThread
+from arc._runtime.batches.row_thread import RowThread
 from arc._runtime.running import RunningTask
 from arc._runtime.thread import Thread, ThreadSpec
 

@@ -17,9 +17,9 @@ from arc._core.models import text_of
 from arc._core.records import Artifact, Assignment, Episode, EpisodeCode, Figure
 from arc._core.repository import before_damage, flow_log, session_log, thread_log
 from arc._core.transcript import Transcript, Turn
+from arc._runtime.kept_code.steps import calls_of
 from arc._runtime.running import RunningTask
 from arc._runtime.runtime import Runtime
-from arc._runtime.steps import calls_of
 from arc._sources.figures import FigureTracer, could_be_copied, could_be_worked_out
 from arc._sources.figures_search import SourceText
 from arc._sources.figures_shown import (

@@ -63,7 +63,7 @@ class MemoryTools:
 
     @tool(name="Remember", idempotent=True)
     async def remember(self, content: Annotated[str, Field(pattern=r"\S")]) -> str:
-        """Keep one lasting preference, correction or fact that the user gave you.
+        """Keep one lasting definition, preference or fact of the user's. Every task gets it.
 
         Write a sentence that will make sense on its own months from now. What threads find is
         remembered without this.

@@ -11,7 +11,7 @@ from arc._agent.journal import Conversation
 from arc._core.errors import InvalidCallError, Suspended, ToolError
 from arc._core.records import Assignment, Episode, ThreadBatch
 from arc._core.text import derived_id, did_you_mean
-from arc._runtime.batches import (
+from arc._runtime.batches.dispatch import (
     ITEM,
     Fill,
     add_batch,

@@ -9,7 +9,7 @@ from arc._core.entries import EndEntry
 from arc._core.errors import NotFoundError, Suspended
 from arc._core.records import Assignment, Episode, ThreadBatch
 from arc._core.transcript import Transcript
-from arc._runtime.batch_results import digest_of, episodes_behind
+from arc._runtime.batches.results import digest_of, episodes_behind
 from arc._runtime.control import Control
 from arc._runtime.episode import leave_episode
 from arc._runtime.executor import CacheWarmup, ThreadExecutor

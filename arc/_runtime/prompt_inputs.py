@@ -15,8 +15,8 @@ from arc._core.records import Task
 from arc._core.text import CHARS_PER_TOKEN, clip
 from arc._core.time_zone import TimeZone
 from arc._core.transcript import Turn
-from arc._runtime.earlier_code import EarlierCode, OfferedCode
 from arc._runtime.instructions import InstructionFiles, Instructions, folders_above
+from arc._runtime.kept_code.earlier_code import EarlierCode, OfferedCode
 from arc._runtime.listing import workspace_listing
 from arc._runtime.messages import builtin_prompt, withdrawal_notice
 from arc._runtime.runtime import Runtime
@@ -43,7 +43,13 @@ class PromptInputs:
 
     def __init__(self, runtime: Runtime, task: Task) -> None:
         self.time_zone = task.time_zone or TimeZone.local()
-        self.code = EarlierCode(runtime)
+        self.code = EarlierCode(
+            runtime.repository,
+            runtime.workspace,
+            runtime.masker,
+            runtime.skills,
+            runtime.toolset.builtin_names,
+        )
         self._runtime = runtime
         self._task = task
         self._files = InstructionFiles(runtime) if runtime.settings.instructions else None

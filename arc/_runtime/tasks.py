@@ -14,7 +14,7 @@ from arc._core.settings import Settings
 from arc._core.text import derived_id, new_id
 from arc._core.time_zone import TimeZone
 from arc._core.trust import signed
-from arc._runtime.batch_results import episodes_behind, estimate_of, rows_of
+from arc._runtime.batches.results import episodes_behind, estimate_of, rows_of
 from arc._runtime.messages import left_behind_warnings
 from arc._runtime.resuming import budget_of, settings_to_keep
 from arc._runtime.runtime import Runtime, TaskRequest

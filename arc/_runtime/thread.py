@@ -23,13 +23,13 @@ from arc._core.models import Block, notice_block, section, text_block
 from arc._core.records import Assignment, Episode, unverified_in
 from arc._core.repository import thread_log
 from arc._core.text import well_formed
-from arc._runtime.earlier_code import OfferedCode
+from arc._runtime.batches.reuse import READING_TOOLS
 from arc._runtime.episode import leave_episode
 from arc._runtime.given_files import preview_tables, run_code, show_files
 from arc._runtime.instructions import add_nested, instructions_section
+from arc._runtime.kept_code.earlier_code import OfferedCode
 from arc._runtime.messages import builtin_prompt, context_section, sections
 from arc._runtime.prompt_inputs import OpeningInputs
-from arc._runtime.reuse import READING_TOOLS
 from arc._runtime.running import RunningTask
 from arc._runtime.typed_answers import (
     answer_format,

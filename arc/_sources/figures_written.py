@@ -35,7 +35,7 @@ _NO_PROSE = re.compile(
     r"(?ms:^ *```(?:python|py|bash|sh|shell|sql|r|js|javascript|ts|diff|toml|yaml)\b"
     r".*?(?:^ *```|\Z))"
     r"|`[^`\n]*(?:\w[(\[]|[<>*]| -+[a-z])[^`\n]*`|\bhttps?://\S+|\]\([^)\s]+\)|&#\d+;"
-    r"|\[masked secret \w+\]"
+    r"|\[masked secret \w+\]|\([\d.,]{1,15} ?(?:[KM]B|bytes)\)"  # a mask, or a file's size
     r"|(?<!\S)[^\s|]{0,200}\.(?i:csv|tsv|xls[xmb]?|pdf|docx?|pptx?|md|txt|html?|png|jpe?g|svg|py|"
     r"jsonl?|parquet|log|zip)\b(?::\d+)?"
     r"|(?m:^[ \t>*_-]*(?:#+ +\**\d{1,2}(?:\.\d{1,2})*[.)]|#+ +\d\.\d(?= [A-Z])"

@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 from PIL import Image, PngImagePlugin
 
-from arc._runtime.content import same_content
+from arc._runtime.kept_code.content import same_content
 
 
 def workbook(path, value, year):

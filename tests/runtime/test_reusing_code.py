@@ -12,8 +12,8 @@ import pytest
 from arc import Arc
 from arc._core.errors import ConfigError
 from arc._core.records import Figure, Step
-from arc._runtime.code_files import code_folder, script_of
-from arc._runtime.step_code import literal, step_source
+from arc._runtime.kept_code.code_files import code_folder, script_of
+from arc._runtime.kept_code.step_code import literal, step_source
 from arc._tools.episode_scripts import folders_home
 from arc.testing import call
 
@@ -274,3 +274,14 @@ async def test_rerun_runs_the_code_before_the_threads_first_request(
     assert "7321" in (workspace / "outputs/report-2025-01.md").read_text()
     if sandbox != "none":
         assert (await arc.rerun(result.task_id)).ok
+
+
+async def test_recall_shows_just_the_notes_that_a_task_gets(make_arc, server):
+    arc = make_arc()
+    earlier = await january(arc, server)
+    notes = await arc.memory.recall("The monthly sales report again")
+    server.script = "Done."
+
+    await arc.run("The monthly sales report again")
+
+    assert f"- {earlier.id}: " in notes and notes in server.requests[-1].text

@@ -35,6 +35,7 @@ def copied(code, output, tool="Python", path=""):
     ("text", "figures"),
     [
         ("1. Sales rose 4.5% to $1.2 million.\n2) Loss: -€340", ["4.5%", "1.2 million", "-€340"]),
+        ("Saved a.docx (59.1 KB), signed with [masked secret 137484]", []),
         ("## 2. Results\n- 3 regions\n**1.** Done", ["3"]),
         ("On 2024-03-05, March 7 and 9 May, in Q3 2023, at 10:30", []),
         ("In March 12 orders came, and 2024 rows were left", ["12", "2024"]),

@@ -8,9 +8,9 @@ from arc._agent.tool_executor import ToolExecutor
 from arc._core.entries import EndEntry, EscalatedEntry
 from arc._core.errors import ModelError
 from arc._core.records import Episode
+from arc._runtime.batches.reuse import READING_TOOLS, Reuse
 from arc._runtime.given_files import is_table
 from arc._runtime.prompt_inputs import OpeningInputs
-from arc._runtime.reuse import READING_TOOLS, Reuse
 from arc._runtime.thread import Thread
 from arc._runtime.toolset import BUILTIN_FOR_THREADS
 from arc._tools.tool import Tool

@@ -14,9 +14,9 @@ from pydantic_core import from_json, to_json
 from arc._core.errors import ToolError
 from arc._core.records import Assignment, Episode, ThreadBatch, unverified_in
 from arc._core.text import derived_id, did_you_mean
-from arc._runtime.batch_results import episodes_behind, is_version_of
+from arc._runtime.batches.results import episodes_behind, is_version_of
+from arc._runtime.batches.reuse import READING_TOOLS
 from arc._runtime.pool import ThreadPool
-from arc._runtime.reuse import READING_TOOLS
 from arc._runtime.running import RunningTask
 from arc._runtime.runtime import Runtime
 from arc._runtime.thread import ITEM_TAG

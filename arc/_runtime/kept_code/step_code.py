@@ -10,8 +10,8 @@ from types import ModuleType
 
 from arc._core.records import Step
 from arc._core.text import one_line, well_formed
-from arc._runtime import script_helpers
-from arc._runtime.steps import code_of, is_prose
+from arc._runtime.kept_code import script_helpers
+from arc._runtime.kept_code.steps import code_of, is_prose
 from arc._tools.local.names import first_few, printable
 from arc._tools.secrets import contains_mask
 

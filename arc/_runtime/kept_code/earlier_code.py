@@ -10,13 +10,16 @@ from pydantic import BaseModel, Field
 from arc._core.memory import Notes, wrong_tasks
 from arc._core.models import Block, section
 from arc._core.records import Episode, Step
+from arc._core.repository import Repository
 from arc._core.text import one_line
-from arc._runtime.code_files import Scripts, code_folder, write_scripts
-from arc._runtime.runtime import Runtime
+from arc._runtime.kept_code.code_files import Scripts, code_folder, write_scripts
+from arc._skills.library import SkillLibrary
 from arc._tools.context import ThreadContext
 from arc._tools.episode_scripts import MOUNT, ids_in
 from arc._tools.local.names import first_few
+from arc._tools.local.workspace import Workspace
 from arc._tools.private_folders import name_for
+from arc._tools.secrets import Masker
 
 _MAX_GIVEN, _MAX_RECALLED, _MAX_CITED = 20, 2, 40
 _SHOWN_CHARS = 4_000  # of all the scripts together
@@ -43,12 +46,17 @@ class OfferedCode(BaseModel):
 class EarlierCode:
     """One task's."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.scripts = Scripts(
-            runtime.repository, runtime.workspace, runtime.masker, runtime.skills
-        )
-        self._can_run = not {"Bash", "Python"}.isdisjoint(runtime.toolset.builtin_names)
+    def __init__(
+        self,
+        repository: Repository,
+        workspace: Workspace,
+        masker: Masker,
+        skills: SkillLibrary,
+        builtin_names: Collection[str],
+    ) -> None:
+        self._repository, self._workspace = repository.lenient, workspace
+        self.scripts = Scripts(repository, workspace, masker, skills)
+        self._can_run = not {"Bash", "Python"}.isdisjoint(builtin_names)
 
     async def marked(self, notes: Notes) -> Notes:
         """The orchestrator's notes, with a line on each episode behind them that has code."""
@@ -68,7 +76,7 @@ class EarlierCode:
             found = await self._recalled(note_ids)
         if not found:
             return None
-        episodes = await self._runtime.repository.lenient.episodes.get_many(list(found))
+        episodes = await self._repository.episodes.get_many(list(found))
         return OfferedCode(
             folder=name_for(f"{thread._task_key} {thread.episode_id} {thread._dispatched_at}")[:16],
             files={e.id: self._files(found[e.id], e) for e in episodes},
@@ -123,7 +131,7 @@ class EarlierCode:
         Those that wrote files go first, and none is of a task that was marked wrong."""
         if not note_ids:
             return {}
-        repository = self._runtime.repository.lenient
+        repository = self._repository
         memories = await repository.memories.get_many(note_ids)
         memo_ids = [i for m in memories if not m.source_episode_ids for i in m.source_memo_ids]
         memos = await repository.memos.get_many([*note_ids, *memo_ids[:_MAX_CITED]])
@@ -146,4 +154,4 @@ class EarlierCode:
             "changed only in its sandbox": episode.left_behind if episode else {},
         }
         text = "; ".join(f"{k} {first_few(list(paths), 5)}" for k, paths in lists.items() if paths)
-        return f": {one_line(self._runtime.workspace.shorten(text), 500)}" if text else ""
+        return f": {one_line(self._workspace.shorten(text), 500)}" if text else ""

@@ -11,7 +11,7 @@ from arc._agent.journal import Conversation
 from arc._core.entries import Entry, EvidenceEntry
 from arc._core.errors import ToolError
 from arc._core.transcript import Transcript
-from arc._runtime.batches import Items
+from arc._runtime.batches.dispatch import Items
 from arc._runtime.running import RunningTask
 from arc._tools.local.read_tool import ReadTool
 from arc._tools.rules import decide

@@ -8,7 +8,7 @@ from arc._core.evidence import Evidence
 from arc._core.records import Episode, Figure, Step, Task
 from arc._core.repository import Repository, before_damage, flow_log
 from arc._core.transcript import FinishedCall, Transcript, Turn
-from arc._runtime.cell_names import ANY, names_in
+from arc._runtime.kept_code.cell_names import ANY, names_in
 from arc._runtime.toolset import BUILTIN_FOR_THREADS
 from arc._tools.secrets import Masker
 

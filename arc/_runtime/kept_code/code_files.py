@@ -12,8 +12,8 @@ from pathlib import Path
 from arc._core.errors import ArcError
 from arc._core.records import Step
 from arc._core.repository import Repository
-from arc._runtime.step_code import has_code, helpers_for, step_source
-from arc._runtime.steps import worth_repeating
+from arc._runtime.kept_code.step_code import has_code, helpers_for, step_source
+from arc._runtime.kept_code.steps import worth_repeating
 from arc._tools.context import Skill
 from arc._tools.episode_scripts import SCRIPT_ID, as_mounted, folders_home, ids_in
 from arc._tools.local.workspace import Workspace
