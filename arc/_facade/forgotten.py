@@ -1,7 +1,6 @@
 """What the viewer needs to know of forgetting, beyond `Memory.forget`."""
 
 import asyncio
-import re
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -15,7 +14,6 @@ from arc.consolidation._control.eraser import Eraser
 from arc.consolidation._control.lookup import stored_rows
 
 _MAX_HASHES = 20_000_000
-_ESCAPED_SPACE = re.compile(r"(?<!\\)\\+[nrt]")  # in JSON, or in JSON that is quoted in JSON
 
 
 class TooLongToSearchError(ArcError):
@@ -35,7 +33,6 @@ async def holders(source: Inspection, texts: Sequence[str]) -> AsyncIterator[tup
 
     def held(stored: Sequence[tuple[str, bytes]]) -> list[tuple[str, str]]:
         decoded = ((name, data.decode(errors="replace")) for name, data in stored)
-        decoded = ((name, f"{data}\0{_ESCAPED_SPACE.sub(' ', data)}") for name, data in decoded)
         return [(t, name) for name, data in decoded for t in erasers if erasers[t].finds(data)]
 
     for table in repository.tables.values() if texts else ():

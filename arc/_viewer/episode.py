@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from arc._core.entries import Entry
-from arc._core.records import Assignment, Episode
+from arc._core.records import Assignment, Episode, is_rerun
 from arc._core.repository import before_damage, thread_log
 from arc._core.transcript import Transcript
 from arc._core.usage import Tokens
@@ -46,6 +46,7 @@ async def episode_page(source: Inspection, episode_id: str) -> Json:
     return {
         "episode": episode.model_dump(exclude=_NOT_DRAWN) | {"status": status},
         "is_batch": is_batch,
+        "is_rerun": is_rerun(episode.id),
         "spend": spend(episode.usage),
         "trace": trace,
         "changes": changes,

@@ -69,7 +69,8 @@ async def _place(source: Inspection, kind: str, name: str) -> Json:
     elif page == "task" and (task := await source.repository.tasks.get(name)):
         kind, label = page, task.prompt
     elif page == "episode":
-        episode = await source.repository.episodes.get(name)
-        kind, label = page, episode.action if episode else ""
+        repository = source.repository
+        work = await repository.episodes.get(name) or await repository.batches.get(name)
+        kind, label = kind if kind == "batch" else page, work.action if work else ""
     label = one_line(source.masker.mask(label), 80)
     return {"kind": kind, "id": name, "page": page, "label": label}

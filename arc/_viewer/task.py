@@ -1,6 +1,7 @@
 """A task: what it gave, its bill, and a lane for the orchestrator, each stage, batch and thread."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -85,15 +86,27 @@ def _is_undone(source: Inspection, rerun: Episode) -> bool:
 
 
 def _answer(task: Task, masker: Masker) -> list[Node]:
-    """Its nth mark is the task's nth figure. Forgetting can move the text from under one."""
+    """Its nth mark is the task's nth figure."""
     text = task.text
     if task.output is not None and text.lstrip().startswith(("{", "[")):
         fence = "`" * (text.count("`") + 3)
         text = f"{fence}\n{text}\n{fence}"
     shift = text.index(task.text)
-    starts = [(each.start + shift, each.text) for each in task.figures]
-    marks = [(at, at + len(figure) * text.startswith(figure, at)) for at, figure in starts]
-    return render(text, masker.mask, marks)
+    return render(text, masker.mask, [(a + shift, b + shift) for a, b in _figure_spans(task)])
+
+
+def _figure_spans(task: Task) -> list[tuple[int, int]]:
+    """Forgetting moves the text from under the figures. One is found again if its digits stand
+    there just as often as the figures have them, and otherwise gets an empty span."""
+    text, figures = task.text, task.figures
+    if all(text.startswith(each.text, each.start) for each in figures):
+        return [(each.start, each.start + len(each.text)) for each in figures]
+    spans = {}
+    for written, times in Counter(each.text for each in figures).items():
+        alone = rf"(?<!\w)(?<!\d[.,]){re.escape(written)}(?![.,]?\d)"
+        found = [match.span() for match in re.finditer(alone, text)]
+        spans[written] = iter(found if len(found) == times else [])
+    return [next(spans[each.text], (0, 0)) for each in figures]
 
 
 async def _delivered(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from arc._core.records import Forgotten
-from arc.consolidation._control.eraser import MARKER, Eraser, folded
+from arc.consolidation._control.eraser import MARKER, Eraser, folded, readings
 from arc.consolidation._control.forgotten import _digest
 from arc.consolidation._statements import sentences
 from arc.consolidation._wording import fingerprint
@@ -17,7 +17,7 @@ def concealed(text: str, marks: Sequence[Forgotten]) -> str:
 
 
 def _literals(text: str, marks: Sequence[Forgotten]) -> Iterator[str]:
-    parts = folded(text).split(MARKER)
+    parts = [part for each in readings(text) for part in folded(each).split(MARKER)]
     for mark in (each for each in marks if each.length):
         size, digests = mark.length, set(mark.digests)
         stretches = (part[at : at + size] for part in parts for at in range(len(part) - size + 1))

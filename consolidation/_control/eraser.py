@@ -1,14 +1,24 @@
 """Taking given texts out of longer ones, whatever their letter case and spacing."""
 
+import copy
 import json
+import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 MARKER = "[forgotten]"
+_ESCAPED_SPACE = re.compile(r"(?<!\\)\\+[nrt]")  # in JSON, or in JSON that is quoted in JSON
 
 
 def folded(text: str) -> str:
     return " ".join(text.casefold().split())
+
+
+def readings(text: str) -> set[str]:
+    """As it stands, and with JSON's escaped line breaks and tabs as spaces. No character moves."""
+    if "\\" not in text:
+        return {text}
+    return {text, _ESCAPED_SPACE.sub(lambda escape: " " * len(escape[0]), text)}
 
 
 class Eraser:
@@ -17,22 +27,36 @@ class Eraser:
     def __init__(self, texts: Iterable[str], *, whole_words: bool) -> None:
         self._wanted = {folded(form) for text in texts for form in _spellings(text)} - {""}
         self._whole_words = whole_words
+        self._instead: Mapping[str, Eraser] = {}
+
+    def except_in(self, instead: Mapping[str, "Eraser"]) -> "Eraser":
+        """The same, but a text that is exactly one of these keys goes to that key's eraser."""
+        other = copy.copy(self)
+        other._instead = instead
+        return other
 
     def finds(self, text: str) -> bool:
-        return any(any(self._spans(folded(part))) for part in text.split(MARKER))
+        if text in self._instead:
+            return self._instead[text].finds(text)
+        parts = (each for part in text.split(MARKER) for each in readings(part))
+        return any(any(self._spans(folded(part))) for part in parts)
 
     def erase(self, text: str) -> str:
+        if text in self._instead:
+            return self._instead[text].erase(text)
         return MARKER.join(map(self._erase_part, text.split(MARKER)))
 
     def _erase_part(self, text: str) -> str:
-        spans = sorted(self._spans(folded(text)))
-        if not spans:
-            return text
-        origins, pieces, done = _origins(text), [], 0
-        for start, end in spans:
-            if origins[start] >= done:
-                pieces += [text[done : origins[start]], MARKER]
-            done = max(done, origins[end - 1] + 1)
+        spans = []
+        for reading in readings(text):
+            if found := list(self._spans(folded(reading))):
+                origins = _origins(reading)
+                spans += [(origins[start], origins[end - 1] + 1) for start, end in found]
+        pieces, done = [], 0
+        for start, end in sorted(spans):
+            if start >= done:
+                pieces += [text[done:start], MARKER]
+            done = max(done, end)
         return "".join([*pieces, text[done:]])
 
     def _spans(self, text: str) -> Iterator[tuple[int, int]]:

@@ -1,7 +1,7 @@
 """The writes that forget a subject. Nothing here writes."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -36,7 +36,7 @@ from arc._core.repository import (
 )
 from arc._core.store import Append, DropLog, ExpireLog, Row, Write
 from arc._core.text import new_id
-from arc.consolidation._control.eraser import MARKER, Eraser
+from arc.consolidation._control.eraser import MARKER, Eraser, folded
 from arc.consolidation._control.lookup import stored_rows
 from arc.consolidation._control.rewriting import (
     erased_journal,
@@ -83,9 +83,10 @@ async def plan_clearing(repository: Repository) -> ForgetPlan:
 async def plan_forgetting(repository: Repository, subject: Subject) -> ForgetPlan:
     planner = _Planner(subject, await repository.tasks.all(), await repository.memories.all())
     await asyncio.to_thread(planner.choose_memories)
-    for name, table in repository.tables.items():
-        if table is not repository.reusable:
+    for name in repository.tables:
+        if name not in ("assignments", "reusable"):
             await _add_table(planner, repository, name)
+    await _add_table(planner, repository, "assignments")  # each follows its episode
     for log, expiry in (await repository.store.logs(repository.scope)).items():
         entries = await repository.store.read(repository.scope, log)
         await asyncio.to_thread(planner.add_log, log, entries, expiry)
@@ -118,6 +119,10 @@ class _Planner:
         whole_words = not subject.is_literal
         self._everywhere = Eraser(subject.everywhere, whole_words=whole_words)
         self._nearby = Eraser([*subject.everywhere, *subject.nearby], whole_words=whole_words)
+        asked = folded("\n".join(subject.actions))
+        found = [text for text in subject.nearby if folded(text) not in asked]
+        self._findings = Eraser([*subject.everywhere, *found], whole_words=whole_words)
+        self._own_words = defaultdict[str, dict[str, Eraser]](dict)  # by task
         self._task_of_log = {session_log(task.session_id): task.id for task in tasks}
         self._task_of_log |= {flow_log(task.id): task.id for task in tasks if task.flow}
 
@@ -139,7 +144,8 @@ class _Planner:
             task_id = record.id if isinstance(record, Task) else getattr(record, "task_id", "")
             if isinstance(record, Assignment):
                 self._task_of_log[thread_log(record.id)] = task_id
-            changed = self._changed(record, row.data or b"")
+            self._note_own_words(task_id, record)
+            changed = self._changed(record, task_id, row.data or b"")
             if changed and self._subject.is_literal:
                 ids = (record.id, getattr(record, "session_id", ""))
                 self.plan.telling_ids.update(filter(self._everywhere.finds, ids))
@@ -192,7 +198,12 @@ class _Planner:
             self.plan.removed["logs"] += 1
         else:
             entries = list(map(LogReader(log).read, stored))
-            erased = erased_journal(entries, self._nearby)
+            task_id = self._task_of_log.get(log, "")
+            erased = erased_journal(
+                entries,
+                self._nearby,
+                lambda turn_id: self._nearby_in(turn_id if turn_id in self._tasks else task_id),
+            )
             if erased is not entries and not self._is_related_log(log, owner, stored):
                 erased = erased_journal(entries, self._everywhere)
             damaged = {at: stored[at] for at, entry in enumerate(entries) if is_damaged(entry)}
@@ -212,7 +223,23 @@ class _Planner:
         self.affected_ids.add(owner)
         self._touch(self._task_of_log.get(log, ""))
 
-    def _changed(self, record: Record, data: bytes) -> Record | None:
+    def _note_own_words(self, task_id: str, record: Record) -> None:
+        """Another task's prompt or action is no quotation, even if it has the same words.
+
+        But a model writes an action, and may have copied a recalled finding into it.
+        """
+        if task_id in self._subject.task_ids or not self._subject.nearby:
+            return
+        if isinstance(record, Task):
+            for text in (record.prompt, f"<user_request>\n{record.prompt}\n</user_request>"):
+                self._own_words[task_id][text] = self._everywhere
+        elif isinstance(record, Assignment | Episode | ThreadBatch):
+            self._own_words[task_id].setdefault(record.action, self._findings)
+
+    def _nearby_in(self, task_id: str) -> Eraser:
+        return self._nearby.except_in(self._own_words[task_id])
+
+    def _changed(self, record: Record, task_id: str, data: bytes) -> Record | None:
         """The record as it will be, or None if it goes."""
         if isinstance(record, Forgotten):
             return record
@@ -224,12 +251,12 @@ class _Planner:
             return self._stand_in(record)
         if isinstance(record, LongTermMemory):
             return self._surviving(record)
-        erased = erased_record(record, self._nearby)
+        erased = erased_record(record, self._nearby_in(task_id))
         is_related_task = isinstance(record, Task) and record.id in self._subject.task_ids
         if isinstance(record, Episode) and self._cites_related(data):
             self._citing.add(record.id)
         is_related = is_related_task or (
-            isinstance(record, EpisodeCode) and record.id in self._citing
+            isinstance(record, Assignment | EpisodeCode) and record.id in self._citing
         )
         if erased is not record and not (is_related or self._cites_related(data)):
             erased = erased_record(record, self._everywhere)

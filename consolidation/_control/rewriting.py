@@ -1,6 +1,6 @@
 """Erasing text from a record or a journal, and leaving what gives it its structure."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
@@ -87,8 +87,15 @@ def is_a_choice(answer: str | None) -> bool:
     return bool(typed) and any(o.startswith(typed) for o in (*APPROVAL_OPTIONS, ONE_AT_A_TIME))
 
 
-def erased_journal(entries: list[RawEntry], eraser: Eraser) -> list[RawEntry]:
-    erased = [_erased(entry, eraser) for entry in entries]
+def erased_journal(
+    entries: list[RawEntry], eraser: Eraser, of_turn: Callable[[str], Eraser] | None = None
+) -> list[RawEntry]:
+    """`of_turn` gives the eraser that takes over when a turn begins, from the turn's id."""
+    erased = []
+    for entry in entries:
+        if of_turn and entry.get("type") == "turn":
+            eraser = of_turn(entry["id"])
+        erased.append(_erased(entry, eraser))
     return entries if erased == entries else without_thinking(erased)
 
 

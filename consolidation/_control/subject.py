@@ -24,6 +24,7 @@ class Subject:
 
     everywhere: list[str] = field(default_factory=list)
     nearby: list[str] = field(default_factory=list)
+    actions: list[str] = field(default_factory=list)  # of `nearby`: what was asked, not found
     is_literal: bool = False
     gone_ids: set[str] = field(default_factory=set)
     withdrawn_ids: set[str] = field(default_factory=set)  # no longer count as sources
@@ -62,7 +63,8 @@ async def _episode(repository: Repository, item: Episode) -> Subject:
     for episode in quoted:
         pieces = _pieces(f"{episode.summary}\n{episode.error or ''}")
         subject.nearby += _distinct(pieces) if item_ids and episode is item else pieces
-        subject.nearby += _distinct({episode.action} - shared_actions)
+        subject.actions += _distinct({episode.action} - shared_actions)
+    subject.nearby += subject.actions
     for code in await repository.code.get_many([episode.id for episode in quoted]):
         # As later threads and `Inspect` showed it, where a cell's last line may differ.
         texts = [str(text).strip() for step in code.steps for text in step.input.values()]

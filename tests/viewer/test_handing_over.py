@@ -103,3 +103,21 @@ async def test_a_search_and_its_place_survive_and_a_name_is_forgotten(make_arc, 
     await expect(page.locator(".receipt")).to_contain_text("Earlier exports")
     await expect(page.locator("nav")).to_contain_text("Write a letter to [forgotten]")
     assert "Jane" not in await page.locator("body").inner_text()
+
+
+async def test_figures_stay_marked_after_a_forget_and_a_name_cannot_hide_its_ending(
+    make_arc, view, page
+):
+    write = call("Write", path="outputs/r\u202egnp.txt", content="hi")
+    script = {
+        "Report": [call("Thread", action="add"), "Ada Byron owes 4,711, up 9.9%. Yes, 4,711."],
+        "add": [call("Bash", command="echo $((4700 + 11))"), write, "Done."],
+    }
+    arc = make_arc(script, policy="none")
+    await arc.run("Report")
+    await arc.memory.forget(text="Ada Byron")
+    await page.goto(await view(arc))
+    answer = page.locator(".markdown").first
+    await expect(answer.locator(".traced")).to_have_text(["4,711", "9.9%", "4,711"])
+    await expect(answer.locator(".unverified")).to_have_text("9.9%")
+    await expect(page.locator(".delivered code").first).to_have_text(r"outputs/r\u202egnp.txt")

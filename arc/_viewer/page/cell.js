@@ -32,6 +32,8 @@ function checkMark(status) {
   return h(`span.mark.${tone}`, { role: "img", "aria-label": name, title: name }, glyph);
 }
 
+const checkLabel = (status) => h("span.row", checkMark(status), h("b", CHECKS[status].name));
+
 /** Where `wanted` stands in a text, other than as part of a longer word or number. */
 function occurrences(wanted, text) {
   const escaped = wanted.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
@@ -70,13 +72,12 @@ function drawSource(value, source, episodeId, item) {
     const why = value === null ? "An empty value has no source." : "Arc did not check this value.";
     return h("p.quiet", why);
   }
-  const { name, means } = CHECKS[source.status];
   return [
     h(
       ".stack",
-      meta(h("span.row", checkMark(source.status), h("b", name)), source.path, source.place),
+      meta(checkLabel(source.status), source.path, source.place),
       source.passage && quotation(source.passage, value),
-      h("p.quiet", means),
+      h("p.quiet", CHECKS[source.status].means),
     ),
     sourcePage(episodeId, source.path || item, source.place),
   ];

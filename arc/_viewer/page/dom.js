@@ -13,9 +13,15 @@ function svg(tag, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), children);
 }
 
+/** An override of the direction would show "r\u202egnp.exe" as "rexe.png", so it is spelt out. */
+function withoutOverrides(text) {
+  return text.replace(/[\u202d\u202e]/g, (each) => `\\u${each.charCodeAt(0).toString(16)}`);
+}
+
 function filled(element, children) {
   for (const child of children.flat(Infinity)) {
     if (child?.constructor === Object) setAttributes(element, child);
+    else if (child && typeof child === "string") element.append(withoutOverrides(child));
     else if (child || child === 0) element.append(child);
   }
   return element;

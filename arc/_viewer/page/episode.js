@@ -78,7 +78,7 @@ function drawOutput({ output, sources }) {
   if (output?.constructor !== Object) return output !== null && h("pre", asText(output));
   const origin = ({ status, path, place, passage }) =>
     meta(
-      h(`span.badge.${status === "unverified" ? "warn" : "idle"}`, status),
+      checkLabel(status),
       [path, place].filter(Boolean).join(", "),
       passage && h("q", passage),
     );
@@ -90,11 +90,12 @@ function drawOutput({ output, sources }) {
 }
 
 function drawReport(page) {
-  const { episode, spend, is_batch, has_trace, is_shortened } = page;
+  const { episode, spend, is_batch, is_rerun, has_trace, is_shortened } = page;
   const hasEnded = !UNENDED.includes(episode.status);
   const gone = is_shortened
     ? "Its trace and diffs were left out, to keep this page small."
-    : hasEnded && !is_batch && !has_trace && "Its trace has expired, or was never stored.";
+    : hasEnded && !is_batch && !is_rerun && !has_trace &&
+      "Its trace has expired, or was never stored.";
   const time = hasEnded && !is_batch && duration(episode.duration_ms / 1000);
   const card = (title, by, ...body) =>
     h("section", h("h2", title, h("small", by)), h(".card.padded", body));
@@ -108,7 +109,7 @@ function drawReport(page) {
         output && !words ? "Output" : "Report",
         is_batch
           ? "Arc's digest of the batch"
-          : episode.success && hasEnded && "what the model says",
+          : episode.success && hasEnded && !is_rerun && "what the model says",
         words,
         output,
         !words && !output && h("p.quiet", hasEnded ? "None." : "None yet."),

@@ -52,11 +52,7 @@ async function forgetDialog(subject, onChange) {
     const onclick = () => (dialog.close(), forgetTextDialog(name, onChange));
     return h("button", { type: "button", onclick }, name);
   };
-  const caution = h(
-    "p.quiet",
-    "This erases the item's sentences, and what it was asked, in other tasks that recalled it " +
-      "too. A name that also stands in other sentences stays there.",
-  );
+  const caution = h("p.quiet", "A name that also stands in other sentences stays there.");
   const instead = h(".row", "Or forget only, and everywhere:", preview.names.map(only));
   const dialog = ask(
     "Forget this for good?",
