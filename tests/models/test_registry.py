@@ -166,7 +166,7 @@ async def test_prompts_replace_the_built_in_ones(make_arc, server):
 
 
 async def test_the_provider_in_the_manual_runs_a_task(make_arc, request):
-    manual = (request.config.rootpath / "docs" / "providers.md").read_text()
+    manual = (request.config.rootpath / "docs" / "models.md").read_text()
     names = {}
     exec(manual.split("## Your own provider")[1].split("```")[1].removeprefix("python"), names)
     result = await make_arc(providers={"echo": names["Echo"]()}, model="echo:any").run("hello")
