@@ -11,8 +11,8 @@ from arc._core.errors import ArcError, ConfigError
 from arc._core.records import Step
 from arc._core.settings import Settings
 from arc._core.text import one_line
-from arc._rerun.mirror import Mirror
-from arc._rerun.plan import Plan, Planned
+from arc._rerun.mirror import WorkspaceCopy
+from arc._rerun.plan import Planned, RerunPlan
 from arc._runtime.kept_code.code_files import Scripts, code_folder
 from arc._runtime.kept_code.steps import TRACEBACK
 from arc._tools.context import ApprovalNeeded, ThreadContext, ToolContext
@@ -37,7 +37,7 @@ _TOOLS = {
 _PATHS = ("path", "paths", "local_path", "sandbox_path")
 
 
-async def apply_rules(plan: Plan, settings: Settings, is_own: bool) -> None:
+async def apply_rules(plan: RerunPlan, settings: Settings, is_own: bool) -> None:
     """Skip what the rules deny. A step that the user's own task ran has had its approval."""
     for each in plan.steps:
         if not each.runs:
@@ -55,7 +55,7 @@ async def apply_rules(plan: Plan, settings: Settings, is_own: bool) -> None:
 class _MirrorBridge(Bridge):
     """Gives the copy's threads the packages of the real workspace."""
 
-    def __init__(self, sandbox: SandboxChoice, mirror: Mirror, masker: Masker) -> None:
+    def __init__(self, sandbox: SandboxChoice, mirror: WorkspaceCopy, masker: Masker) -> None:
         settings = mirror.settings.model_copy(update={"sandbox_threads": "all"})
         local = LocalTools(mirror.workspace, settings, masker, Overflow())
         super().__init__(sandbox, local, mirror.workspace, settings, masker)
@@ -73,8 +73,8 @@ class _RerunThread:
 
 @dataclass
 class Execution:
-    plan: Plan
-    mirror: Mirror
+    plan: RerunPlan
+    mirror: WorkspaceCopy
     sandbox: SandboxChoice
     scripts: Scripts
     masker: Masker

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
 from arc._core.records import Episode, Figure
-from arc._rerun.plan import RUNS_CODE, Plan, Planned
+from arc._rerun.plan import RUNS_CODE, Planned, RerunPlan
 from arc._runtime.given_files import is_table
 from arc._runtime.kept_code.cell_names import ANY, names_in
 from arc._runtime.kept_code.steps import code_of, is_prose, may_leave_files
@@ -27,7 +27,7 @@ _EVERYDAY = (
 class Lineage:
     """Make it once the steps have run, since today's code may read other files."""
 
-    plan: Plan
+    plan: RerunPlan
     changed: set[str]  # the inputs
     differing: set[str]  # the task's own files that did not come out as it left them
     _behind: dict[Planned, set[Planned]] = field(default_factory=dict)  # with the step itself

@@ -17,7 +17,7 @@ UNUSED_BYTES = 100_000_000  # are copied of the files that the steps are not kno
 _LINKED_FROM_BYTES = 50_000_000  # a link is safe, since tools replace a file and never alter it
 
 
-class Mirror:
+class WorkspaceCopy:
     """Files go by the names that the task's records have. Its methods block."""
 
     def __init__(self, real: Workspace, settings: Settings) -> None:

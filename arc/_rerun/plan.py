@@ -53,7 +53,7 @@ class Planned:
 
 
 @dataclass
-class Plan:
+class RerunPlan:
     task: Task
     steps: list[Planned]
     episodes: dict[str, Episode]  # the task's threads, and the earlier episodes that they used
@@ -83,7 +83,7 @@ class Plan:
         return found
 
 
-async def load_plan(repository: Repository, task: Task, scripts: Scripts) -> Plan:
+async def load_plan(repository: Repository, task: Task, scripts: Scripts) -> RerunPlan:
     """Raises ArcError if there is nothing to rerun."""
     if task.mode == "map":
         raise ArcError(
@@ -123,7 +123,7 @@ async def load_plan(repository: Repository, task: Task, scripts: Scripts) -> Pla
     own_code = await repository.code.where("task_id", task.id)
     contents = {sha256: digest for each in own_code for sha256, digest in each.contents.items()}
     earlier = {each.id: each for each in earlier_code}
-    return Plan(task, steps, episodes, assignments, parents, earlier, reruns, contents)
+    return RerunPlan(task, steps, episodes, assignments, parents, earlier, reruns, contents)
 
 
 def _why_not(each: Planned) -> str:

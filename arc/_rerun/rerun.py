@@ -15,9 +15,9 @@ from arc._core.repository import Repository
 from arc._core.settings import Settings
 from arc._core.text import new_id
 from arc._rerun.execution import Execution, apply_rules
-from arc._rerun.mirror import Mirror
+from arc._rerun.mirror import WorkspaceCopy
 from arc._rerun.outcomes import Outcomes
-from arc._rerun.plan import Plan, load_plan
+from arc._rerun.plan import RerunPlan, load_plan
 from arc._rerun.report import RerunArtifact, RerunReport
 from arc._rerun.versions import Versions
 from arc._runtime.kept_code.code_files import Scripts
@@ -70,7 +70,7 @@ class Rerun:
             # Only bubblewrap sees what code opens, and so whether the copy lacked a file.
             needed = None if backend and backend.name != "bubblewrap" else set[str]()
             while True:
-                mirror = Mirror(self.workspace, self.settings)
+                mirror = WorkspaceCopy(self.workspace, self.settings)
                 try:
                     versions = Versions(deepcopy(plan), mirror, self.copies)
                     if not (lacking := await self._run_steps(versions, inputs, needed)):
@@ -81,7 +81,7 @@ class Rerun:
                 finally:
                     await uninterrupted(asyncio.to_thread(mirror.remove))
 
-    async def _check_sandbox(self, plan: Plan) -> None:
+    async def _check_sandbox(self, plan: RerunPlan) -> None:
         if any(each.runs for each in plan.steps) and await self.sandbox.backend() is None:
             raise ConfigError(
                 "A rerun needs a sandbox, and never runs code on this machine. The sandbox is "

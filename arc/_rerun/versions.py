@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from arc._core.errors import ConfigError, ToolError
-from arc._rerun.mirror import Mirror
-from arc._rerun.plan import Plan, Planned
+from arc._rerun.mirror import WorkspaceCopy
+from arc._rerun.plan import Planned, RerunPlan
 from arc._rerun.report import ChangedInput
 from arc._runtime.kept_code.steps import code_of
 from arc._tools.local.command_reads import files_named_in
@@ -23,8 +23,8 @@ from arc._tools.local.workspace import sha256_of
 class Versions:
     """Its methods block."""
 
-    plan: Plan
-    mirror: Mirror
+    plan: RerunPlan
+    mirror: WorkspaceCopy
     copies: UndoCopies
     changed: dict[str, ChangedInput] = field(default_factory=dict)
     stand_ins: dict[str, Path] = field(default_factory=dict)

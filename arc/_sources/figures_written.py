@@ -87,7 +87,7 @@ _IN_LIST = re.compile(r"(?:(?<![\w\])=])\[|(?<![\w\])=])\(|\A\s+|\bprint\()[^\[\
 _OPERAND = re.compile(r"[-+*/] ?\Z")
 
 
-class Target(NamedTuple):
+class FigureValue(NamedTuple):
     """A value that a figure may stand for. What rounds to it at this `step` matches."""
 
     value: Decimal
@@ -126,7 +126,7 @@ class WrittenFigure:
         return {word.lower().removesuffix("s")[:6] for word in near if word.lower() not in _FILLERS}
 
     @cached_property
-    def targets(self) -> list[Target]:
+    def targets(self) -> list[FigureValue]:
         is_hedged, targets = bool(_HEDGE.search(self.before)), []
         is_scaled = self.text[-1].isalpha() and not self.readings[0].is_percent
         for reading in self.readings:
@@ -135,12 +135,14 @@ class WrittenFigure:
                 coarse = Decimal(10) ** int(value.normalize().as_tuple().exponent)
                 step = coarse if is_hedged or (coarse >= 100 and self.digits > 1) else step
             is_count = step == 1 and value < 10 and not (is_hedged or reading.is_percent)
-            targets.append(Target(value, step, is_count))
+            targets.append(FigureValue(value, step, is_count))
             if reading.is_percent:
-                targets.append(Target(value / 100, step / 100))
+                targets.append(FigureValue(value / 100, step / 100))
         if is_scaled:  # the source may be a table in millions
             bare = numbers_in(self.text.rstrip().rstrip(_letters_of(self.text)))
-            targets += [Target(abs(each.value), each.precision, self.digits == 1) for each in bare]
+            targets += [
+                FigureValue(abs(each.value), each.precision, self.digits == 1) for each in bare
+            ]
         return list(dict.fromkeys(targets))
 
     def matches(self, number: NumberInText) -> bool:

@@ -63,7 +63,7 @@ class _Entry:
 
 
 @dataclass
-class Page:
+class NotesPage:
     """The notes of one message."""
 
     room: int

@@ -11,7 +11,7 @@ from arc.consolidation._batch_memos import is_batch_memo
 from arc.consolidation._long_term import keep_note, persons_notes
 from arc.consolidation._recalling.finder import NoteFinder
 from arc.consolidation._recalling.notes import Mask, Note
-from arc.consolidation._recalling.page import LEAST_CHARS, Page, room_in
+from arc.consolidation._recalling.page import LEAST_CHARS, NotesPage, room_in
 from arc.consolidation._recalling.passages import ranked_passages
 from arc.consolidation._recalling.shared_search import SharedSearch
 from arc.consolidation._recalling.staleness import staleness
@@ -52,7 +52,11 @@ class Recall:
         standing: bool = True,
         batches: bool = True,
     ) -> Notes:
-        page, wanted, skipped = Page(room_in(tokens)), terms_in_any_script(query), set(skip_ids)
+        page, wanted, skipped = (
+            NotesPage(room_in(tokens)),
+            terms_in_any_script(query),
+            set(skip_ids),
+        )
         if page.room < LEAST_CHARS:
             return Notes("", [])
         if standing:
@@ -88,7 +92,7 @@ class Recall:
     async def thread_notes(
         self, action: str, tokens: int, task_id: str, context: Sequence[Episode]
     ) -> Notes:
-        page = Page(room_in(tokens // _THREAD_SHARE))
+        page = NotesPage(room_in(tokens // _THREAD_SHARE))
         if page.room < LEAST_CHARS or not await self._has_earlier_work(task_id):
             return Notes("", [])
         wanted, given = terms_in_any_script(action), {episode.id for episode in context}
@@ -165,7 +169,7 @@ class Recall:
         return False
 
     async def _fill(
-        self, page: Page, notes: Sequence[Note], wanted: frozenset[str], by_score: bool = True
+        self, page: NotesPage, notes: Sequence[Note], wanted: frozenset[str], by_score: bool = True
     ) -> None:
         """Add the best passages that fit: by the search's scores, or else by their words."""
         misses = 0

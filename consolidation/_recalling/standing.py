@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from arc._core.memory import Notes
 from arc._core.text import clip
 from arc.consolidation._recalling.notes import Note
-from arc.consolidation._recalling.page import CLOSING, LEAST_CHARS, OPENING, Page, inert
+from arc.consolidation._recalling.page import CLOSING, LEAST_CHARS, OPENING, NotesPage, inert
 
 _HEADER_CHARS = 70
 
 
-def add_standing(page: Page, notes: Sequence[Note], wanted: frozenset[str], room: int) -> None:
+def add_standing(page: NotesPage, notes: Sequence[Note], wanted: frozenset[str], room: int) -> None:
     """`notes` are newest first. If they cannot all fit, those with the query's rarest words win."""
     if sum(len(note.text) + _HEADER_CHARS for note in notes) > room:
         holders = Counter(term for note in notes for term in note.terms & wanted)
