@@ -41,7 +41,7 @@ class FigureTracer:
     def search_given(self, texts: Iterable[SourceText], only_code: bool = False) -> None:
         """With `only_code`, it settles the numbers that code has from the user, and no others."""
         figures = [each for each in self.pending if not only_code or each in self.copied]
-        for figure, match in find_figures(figures, texts).items():
+        for figure, match in find_figures(figures, texts, trust_exact=True).items():
             may_round = figure.digits > 1 and not only_code
             if match and (match.is_exact or (may_round and not match.is_chance)):
                 self.sources[figure] = match.cited()

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -105,11 +105,12 @@ class FigureMatch:
 
 
 def find_figures(
-    figures: Sequence[WrittenFigure], sources: Iterable[SourceText]
+    figures: Sequence[WrittenFigure], sources: Iterable[SourceText], trust_exact: bool = False
 ) -> dict[WrittenFigure, FigureMatch | None]:
     """The best match of each figure that has one, in the shortest outputs that hold it.
 
-    None says that the search was given up, since any match would have been chance.
+    None says that the search was given up, since any match would have been chance. With
+    `trust_exact`, an exact match is never put down to chance, which is slow to judge.
     """
     found: dict[WrittenFigure, FigureMatch | None] = {}
     pending, pool = list(figures), list[SourceText]()
@@ -127,7 +128,8 @@ def find_figures(
             best |= _best_matches(rare, stage, _SEARCHED_FOR_ALL_CHARS, math.inf)
             found = dict.fromkeys(dense) | found
         for figure, match in best.items():
-            match.is_chance = not match.is_labelled and (
+            is_sure = match.is_labelled or (trust_exact and match.is_exact)
+            match.is_chance = not is_sure and (
                 density.explains(figure, match.is_exact) or density.is_in_a_run(figure, match)
             )
             if not (found.get(figure) and match.is_chance):
@@ -185,7 +187,7 @@ class _Search:
         """Those of the first `room` characters. With `whole`, every one."""
         end = int(min(room, 2 * len(source.raw)))
         if whole:
-            yield from ((file, each) for file in source.files for each in _numbers(file.text))
+            yield from ((file, each) for file in source.files for each in _all_numbers(file.text))
         elif self._pattern.search(_shape(source.raw[:end])):
             for file in source.files:
                 for hit in self._pattern.finditer(_shape(file.text[:end])):
@@ -252,6 +254,12 @@ def _numbers(text: str) -> Iterator[NumberInText]:
         if (apart := _SPACED_GROUP.sub(";", cells_apart(line))) != line:
             yield from (_moved(each, start) for each in numbers_in(apart))
         start += len(line) + 1
+
+
+@lru_cache(maxsize=64)
+def _all_numbers(text: str) -> tuple[NumberInText, ...]:
+    """Of a short text. Siblings are given the same request, and mostly the same notes."""
+    return tuple(_numbers(text))
 
 
 def _numbers_at(text: str, position: int) -> Iterator[NumberInText]:

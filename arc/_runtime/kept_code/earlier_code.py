@@ -1,5 +1,6 @@
 """Choosing the earlier code that a thread is offered, and telling models about it."""
 
+import asyncio
 import re
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
@@ -21,7 +22,7 @@ from arc._tools.local.workspace import Workspace
 from arc._tools.private_folders import name_for
 from arc._tools.secrets import Masker
 
-_MAX_GIVEN, _MAX_RECALLED, _MAX_CITED = 20, 2, 40
+_MAX_GIVEN, _MAX_RECALLED, _MAX_CITED = 20, 2, 5
 _SHOWN_CHARS = 4_000  # of all the scripts together
 _NOTES_END = "</recalled_notes>"
 _TO_REPEAT = (
@@ -56,6 +57,7 @@ class EarlierCode:
     ) -> None:
         self._repository, self._workspace = repository.lenient, workspace
         self.scripts = Scripts(repository, workspace, masker, skills)
+        self._behind: dict[str, asyncio.Task[list[tuple[Episode, list[Step]]]]] = {}
         self._can_run = not {"Bash", "Python"}.isdisjoint(builtin_names)
 
     async def marked(self, notes: Notes) -> Notes:
@@ -129,21 +131,32 @@ class EarlierCode:
     async def _recalled(self, note_ids: Sequence[str]) -> dict[str, list[Step]]:
         """Of the episodes that notes are or cite, the newest that completed and have code.
         Those that wrote files go first, and none is of a task that was marked wrong."""
-        if not note_ids:
-            return {}
+        for each in note_ids:  # once a task, since its threads are mostly shown the same notes
+            if each not in self._behind:
+                self._behind[each] = asyncio.create_task(self._with_code_behind(each))
+        found = [pair for each in note_ids for pair in await asyncio.shield(self._behind[each])]
+        found.sort(
+            key=lambda pair: (bool(pair[0].files_modified), pair[0].created_at), reverse=True
+        )
+        return dict([*{episode.id: steps for episode, steps in found}.items()][:_MAX_RECALLED])
+
+    async def _with_code_behind(self, note_id: str) -> list[tuple[Episode, list[Step]]]:
         repository = self._repository
-        memories = await repository.memories.get_many(note_ids)
-        memo_ids = [i for m in memories if not m.source_episode_ids for i in m.source_memo_ids]
-        memos = await repository.memos.get_many([*note_ids, *memo_ids[:_MAX_CITED]])
-        cited = [memory.source_episode_ids for memory in memories]
-        cited += (memo.source_episode_ids for memo in memos)
-        ids = dict.fromkeys([*note_ids, *(each for ids in cited for each in ids[-5:])])
-        episodes = await repository.episodes.get_many(list(ids)[:_MAX_CITED])
-        wrong = await wrong_tasks(repository, (episode.task_id for episode in episodes))
-        episodes = [episode for episode in episodes if episode.task_id not in wrong]
-        episodes.sort(key=lambda e: (bool(e.files_modified), e.created_at), reverse=True)
-        found = await self.scripts.steps([e.id for e in episodes if e.success and not e.is_row])
-        return dict([*found.items()][:_MAX_RECALLED])
+        episodes = await repository.episodes.get_many([note_id])
+        if not episodes:
+            memory = await repository.memories.get(note_id)
+            ids = memory.source_episode_ids if memory else []
+            if not ids:
+                memos = await repository.memos.get_many(
+                    memory.source_memo_ids[:_MAX_CITED] if memory else [note_id]
+                )
+                ids = [each for memo in memos for each in memo.source_episode_ids]
+            episodes = await repository.episodes.get_many(ids[-_MAX_CITED:])
+        done = {
+            episode.id: episode for episode in episodes if episode.success and not episode.is_row
+        }
+        steps = await self.scripts.steps(list(done)) if done else {}
+        return [(done[each], kept) for each, kept in steps.items()]
 
     def _files(self, steps: Sequence[Step], episode: Episode | None = None) -> str:
         wrote = dict.fromkeys(path for step in steps for path in step.wrote)
