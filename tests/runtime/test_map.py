@@ -280,7 +280,10 @@ async def test_dicts_fill_the_action_and_the_date_comes_only_when_asked(make_arc
     result = await make_arc('{"n": 1}').map(
         "Age of {item.name} on {today}", [{"name": "{today}"}], output_type={"n": "integer"}
     )
-    assert server.requests[0].prompt == f"Age of {{today}} on {datetime.datetime.now().astimezone().date()}"
+    assert (
+        server.requests[0].prompt
+        == f"Age of {{today}} on {datetime.datetime.now().astimezone().date()}"
+    )
     assert (result.rows[0].item, result.rows[0].sources) == ({"name": "{today}"}, {})
 
 

@@ -285,3 +285,17 @@ async def test_recall_shows_just_the_notes_that_a_task_gets(make_arc, server):
     await arc.run("The monthly sales report again")
 
     assert f"- {earlier.id}: " in notes and notes in server.requests[-1].text
+
+
+async def test_the_code_of_a_wrong_task_is_not_offered_through_its_lesson(make_arc, server):
+    arc = make_arc()
+    earlier = await january(arc, server)
+    [memo] = (await arc.export())["session_memos"]
+    lesson = {"id": "mem_1", "content": "Sales reports need care.", "category": "lesson"}
+    lesson |= {"source_memo_ids": [memo["id"]], "source_episode_ids": [earlier.id]}
+    await arc.import_({"format_version": 1, "episodes": [], "long_term_memories": [lesson]})
+
+    await arc.feedback(earlier.task_id, good=False)
+
+    notes = await arc.memory.recall("The monthly sales report again")
+    assert "need care" in notes and "To repeat this work" not in notes

@@ -152,9 +152,8 @@ class EarlierCode:
                 )
                 ids = [each for memo in memos for each in memo.source_episode_ids]
             episodes = await repository.episodes.get_many(ids[-_MAX_CITED:])
-        done = {
-            episode.id: episode for episode in episodes if episode.success and not episode.is_row
-        }
+        wrong = await wrong_tasks(repository, (episode.task_id for episode in episodes))
+        done = {e.id: e for e in episodes if e.success and not e.is_row and e.task_id not in wrong}
         steps = await self.scripts.steps(list(done)) if done else {}
         return [(done[each], kept) for each, kept in steps.items()]
 
