@@ -15,6 +15,7 @@ from arc.consolidation._wording import fingerprint
 NOTE_CHARS = 4_000
 PERSONS_CATEGORY = "note"
 LESSON = "lesson"
+ACTIVE = {"valid_to": None, "superseded_by": None, "reason": None}  # the fields of one that holds
 
 _MARK = re.compile(
     r"(?:(?<=\d)|(?<=\d ))(?:[kKmMgGtT][bB](?:ps|it)?|[mM](?:[WVAJgm]h?|Hz|Pa)?)\b"  # mW, MW

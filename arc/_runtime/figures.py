@@ -7,11 +7,11 @@ import re
 
 from arc._core.records import Artifact, Assignment, Episode, Figure
 from arc._core.transcript import Turn
+from arc._runtime.batches.reuse import READING_TOOLS
 from arc._runtime.running import RunningTask
 
 _DIGIT = re.compile(r"\d")
 _REPORTS = (".md", ".markdown", ".txt", ".html", ".htm", ".docx", ".odt", ".pptx", ".pdf")
-_READS = ("Read", "Grep", "Glob")
 
 
 async def thread_figures(
@@ -21,7 +21,7 @@ async def thread_figures(
     if assignment.is_row:
         return [], {}
     reports: list[Artifact] = [a for a in episode.artifacts if a.path.lower().endswith(_REPORTS)]
-    inputs = (str(call["input"]) for call, _ in turn.calls if call["name"] not in _READS)
+    inputs = (str(call["input"]) for call, _ in turn.calls if call["name"] not in READING_TOOLS)
     if not (reports or _DIGIT.search(episode.summary) or any(map(_DIGIT.search, inputs))):
         return [], {}
     from arc._runtime.figure_sources import ThreadFigures

@@ -14,14 +14,12 @@ from arc._core.repository import Repository, session_log
 from arc._core.store import Write
 from arc._core.text import derived_id, one_line, well_formed
 from arc.consolidation._consolidator import LEASE
-from arc.consolidation._long_term import is_a_persons
+from arc.consolidation._long_term import ACTIVE, LESSON, is_a_persons
 
 MAX_REASON_CHARS = 2_000
 _PROMPT_CHARS = 200
-_LESSON = "lesson"
 _WRONG = "It rests only on a task that was marked wrong."
 _LATER = "A later episode gave another value."
-_ACTIVE = {"valid_to": None, "superseded_by": None, "reason": None}
 
 
 async def give_feedback(
@@ -119,7 +117,7 @@ class _Revision:
         """Undo what every verdict has done to claims. Returns the ids that had been retired."""
         retired = {memory.id for memory in self._memories.values() if memory.reason == _WRONG}
         for each in retired:
-            self._change(each, **_ACTIVE)
+            self._change(each, **ACTIVE)
         for old in [each for each in self._memories.values() if each.wrong_successor_id]:
             new = self._memories.get(old.wrong_successor_id or "")
             self._change(old.id, wrong_successor_id=None)
@@ -138,7 +136,7 @@ class _Revision:
         own = {episode.id for episode in self._episodes}
 
         def is_unfounded(memory: LongTermMemory) -> bool:
-            is_claim = memory.category != _LESSON and not is_a_persons(memory)
+            is_claim = memory.category != LESSON and not is_a_persons(memory)
             return is_claim and bool(sources := set(memory.source_episode_ids)) and sources <= wrong
 
         replaced = {m.superseded_by: m for m in self._memories.values() if m.superseded_by}
@@ -150,7 +148,7 @@ class _Revision:
                 while old and is_unfounded(old):
                     old = replaced.pop(old.id, None)
                 if old:
-                    self._change(old.id, wrong_successor_id=old.superseded_by, **_ACTIVE)
+                    self._change(old.id, wrong_successor_id=old.superseded_by, **ACTIVE)
 
     async def _withdrawn_rows(self) -> list[Write]:
         table = self._repository.reusable
@@ -174,8 +172,8 @@ class _Revision:
         self._memories.setdefault(
             lesson_id,
             LongTermMemory(
-                id=lesson_id, content=content, category=_LESSON, source_memo_ids=[memo.id]
+                id=lesson_id, content=content, category=LESSON, source_memo_ids=[memo.id]
             ),
         )
-        self._change(lesson_id, **_ACTIVE)
+        self._change(lesson_id, **ACTIVE)
         return [self._repository.memos.put(memo)]

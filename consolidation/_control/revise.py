@@ -7,9 +7,13 @@ from arc._core.records import LongTermMemory, now
 from arc._core.repository import Repository
 from arc._core.text import derived_id, well_formed
 from arc.consolidation._control.lookup import find_item
-from arc.consolidation._long_term import NOTE_CHARS, PERSONS_CATEGORY, archived, memory_id_of
-
-_ACTIVE = {"valid_to": None, "superseded_by": None, "reason": None}
+from arc.consolidation._long_term import (
+    ACTIVE,
+    NOTE_CHARS,
+    PERSONS_CATEGORY,
+    archived,
+    memory_id_of,
+)
 
 
 async def correct(
@@ -51,7 +55,7 @@ async def correct(
 async def restore(repository: Repository, memory_id: str) -> LongTermMemory:
     memory, revision = await _memory(repository, memory_id)
     if not memory.active:
-        memory = memory.model_copy(update={**_ACTIVE, "updated_at": now()})
+        memory = memory.model_copy(update={**ACTIVE, "updated_at": now()})
         await repository.commit([repository.memories.put(memory, revision)])
     return memory
 

@@ -20,6 +20,7 @@ from arc.sandbox._bubblewrap.private import default_home, find_leaks, remove_lea
 from arc.sandbox._bubblewrap.python import find_python
 from arc.sandbox._bubblewrap.sandbox import BubblewrapSandbox
 from arc.sandbox._protocol import Leak, SandboxError, SandboxSpec, SpawningSandbox
+from arc.sandbox._trial import TrialRun
 from arc.sandbox._view import WorkspaceView
 
 _TRIAL_SECONDS = 30
@@ -61,15 +62,13 @@ class Bubblewrap:
         self._file_mb = file_mb
         self._overlay = _overlay
         self._home = _home or default_home()
-        self._checked: _Ready | str | None = None
-        self._checking = asyncio.Lock()
+        self._trial = TrialRun(self._check)
 
     async def problem(self) -> str | None:
-        checked = await self._check()
-        return checked if isinstance(checked, str) else None
+        return await self._trial.problem()
 
     async def describe(self) -> str:
-        ready = await self._ready()
+        ready = await self._trial.result()
         launcher = ready.launcher
         network = "The network is on." if self._network else "There is no network."
         tmp = f" holds {TMP_MB:,} MB and" if launcher.has_size else ""
@@ -81,7 +80,7 @@ class Bubblewrap:
         )
 
     async def start(self, spec: SandboxSpec) -> SpawningSandbox:
-        launcher = (await self._ready()).launcher
+        launcher = (await self._trial.result()).launcher
         await self._remove_leaks()
         return (await self._start(launcher, spec, "true"))[0]
 
@@ -95,22 +94,11 @@ class Bubblewrap:
         """Remove the folders of killed runs. Returns why, for each that is still there."""
         return await asyncio.to_thread(remove_leaks, self._home)
 
-    async def _ready(self) -> _Ready:
-        checked = await self._check()
-        if isinstance(checked, str):
-            raise SandboxError(checked)
-        return checked
-
-    async def _check(self) -> _Ready | str:
-        async with self._checking:
-            if self._checked is None:
-                try:
-                    self._checked = await self._run_trial()
-                except SandboxError as error:
-                    self._checked = str(error)
-                except (OSError, subprocess.SubprocessError) as error:
-                    self._checked = f"bubblewrap could not start: {error}."
-            return self._checked
+    async def _check(self) -> _Ready:
+        try:
+            return await self._run_trial()
+        except (OSError, subprocess.SubprocessError) as error:
+            raise SandboxError(f"bubblewrap could not start: {error}.") from None
 
     async def _run_trial(self) -> _Ready:
         launcher = await asyncio.to_thread(self._launcher)

@@ -23,6 +23,7 @@ from arc.sandbox._container.image import DEFAULT_BASE, DEFAULT_IMAGE, check_name
 from arc.sandbox._container.transport import HOME, ContainerTransport
 from arc.sandbox._protocol import Leak, SandboxError, SandboxSpec, SpawningSandbox
 from arc.sandbox._remote.sandbox import RemoteSandbox
+from arc.sandbox._trial import TrialRun
 from arc.sandbox._view import WorkspaceView
 
 _TRIAL_SECONDS = 60
@@ -74,15 +75,13 @@ class Container:
         self._cpus = min(cpus, os.cpu_count() or 1)  # Docker refuses more than there are
         self._processes = int(processes)
         self._max_upload_mb = max_upload_mb
-        self._checked: _Ready | str | None = None
-        self._checking = asyncio.Lock()
+        self._trial = TrialRun(self._check)
 
     async def problem(self) -> str | None:
-        checked = await self._check()
-        return checked if isinstance(checked, str) else None
+        return await self._trial.problem()
 
     async def describe(self) -> str:
-        python = (await self._ready()).python
+        python = (await self._trial.result()).python
         network = "The network is on." if self._network else "There is no network."
         return (
             f"Commands run in a Linux container, starting in {ContainerTransport.platform.project}"
@@ -93,11 +92,11 @@ class Container:
         )
 
     async def start(self, spec: SandboxSpec) -> SpawningSandbox:
-        return await self._start((await self._ready()).engine, spec)
+        return await self._start((await self._trial.result()).engine, spec)
 
     async def leaks(self) -> list[Leak]:
         """Only an owner on this machine can be known to be gone."""
-        engine, doing = (await self._ready()).engine, "list containers"
+        engine, doing = (await self._trial.result()).engine, "list containers"
         listed = await engine.output(doing, "ps", "--all", "--quiet", "--filter", "label=arc.owner")
         if not (ids := listed.split()):
             return []
@@ -111,7 +110,7 @@ class Container:
         ]
 
     async def remove(self, leak: Leak) -> None:
-        await (await self._ready()).engine.remove(leak.id)
+        await (await self._trial.result()).engine.remove(leak.id)
 
     async def build(self, base: str | None = None) -> str:
         """Build the default image on `base`, or pull the one that `image` names. Returns its name.
@@ -142,24 +141,12 @@ class Container:
                 await uninterrupted(client.wait())
         if code:
             raise SandboxError(f"{engine.name} could not {words[0]} {self._image}: see its output.")
-        self._checked = None
-        await self._ready()
+        self._trial.reset()
+        await self._trial.result()
         return self._image
 
-    async def _ready(self) -> _Ready:
-        checked = await self._check()
-        if isinstance(checked, str):
-            raise SandboxError(checked)
-        return checked
-
-    async def _check(self) -> _Ready | str:
-        async with self._checking:
-            if self._checked is None:
-                try:
-                    self._checked = await self._try_out(await self._engine_with_image())
-                except SandboxError as error:
-                    self._checked = str(error)
-            return self._checked
+    async def _check(self) -> _Ready:
+        return await self._try_out(await self._engine_with_image())
 
     async def _engine_with_image(self) -> Engine:
         engines = await running_engines(self._engines)
